@@ -1,0 +1,1 @@
+"""Rows in every supported container: taking, storing, recognising and splitting them."""

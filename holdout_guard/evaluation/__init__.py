@@ -1,0 +1,1 @@
+"""Metrics and statistics. Pure computation: nothing here knows the ledger."""

@@ -1,0 +1,91 @@
+"""The built-in metrics, worked out by scikit-learn on class codes or numbers."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import config_context, metrics
+
+from holdout_guard.evaluation.predictions import Predictions
+from holdout_guard.problem import COST_METRICS, Problem
+
+_PLAIN = {
+    "accuracy": metrics.accuracy_score,
+    "balanced_accuracy": metrics.balanced_accuracy_score,
+    "matthews_corrcoef": metrics.matthews_corrcoef,
+    "rmse": metrics.root_mean_squared_error,
+    "mse": metrics.mean_squared_error,
+    "mae": metrics.mean_absolute_error,
+    "r2": metrics.r2_score,
+}
+_RATIOS = {
+    "precision": metrics.precision_score,
+    "recall": metrics.recall_score,
+    "f1": metrics.f1_score,
+}
+
+
+def measure(
+    problem: Problem, names: Iterable[str], truth: NDArray[Any], predictions: Predictions
+) -> dict[str, float]:
+    """Each named metric that the predictions support. One that has no value here is NaN."""
+    with warnings.catch_warnings(), config_context(skip_parameter_validation=True):
+        # scikit-learn's remarks on absent classes would tell of the labels outside the result.
+        warnings.simplefilter("ignore")
+        return {
+            name: float(_measure(problem, name, truth, predictions))
+            for name in names
+            if predictions.supports(name)
+        }
+
+
+def confusion_counts(
+    problem: Problem, truth: NDArray[Any], predicted: NDArray[Any]
+) -> NDArray[np.int64]:
+    """Rows are actual classes and columns predicted ones, both by code."""
+    size = len(problem.classes)
+    return np.bincount(truth * size + predicted, minlength=size * size).reshape(size, size)
+
+
+def cost_matrix(problem: Problem) -> NDArray[np.float64]:
+    matrix = np.zeros((len(problem.classes),) * 2)
+    for cost in problem.costs:
+        matrix[cost.actual, cost.predicted] = cost.amount
+    return matrix
+
+
+def _measure(problem: Problem, name: str, truth: NDArray[Any], predictions: Predictions) -> Any:
+    values = predictions.values
+    if name in _PLAIN:
+        return _PLAIN[name](truth, values)
+    if name in COST_METRICS:
+        costs = cost_matrix(problem)[truth, values]
+        return costs.sum() if name == "total_cost" else costs.mean()
+    codes = np.arange(len(problem.classes))
+    if name == "log_loss":
+        return metrics.log_loss(truth, predictions.proba, labels=codes)
+    if name == "roc_auc_ovr":
+        assert predictions.proba is not None
+        return np.mean([_auc(truth == code, predictions.proba[:, code]) for code in codes])
+    ratio, _, average = name.partition("_")
+    if ratio in _RATIOS and average:
+        return _RATIOS[ratio](truth, values, average=average, zero_division=0)
+    assert problem.positive is not None
+    actual, flagged = truth == problem.positive, values == problem.positive
+    if name in _RATIOS:
+        return _RATIOS[name](actual, flagged, zero_division=0)
+    if name == "specificity":
+        return metrics.recall_score(~actual, ~flagged, zero_division=0)
+    ranking = predictions.ranking(problem.positive)
+    if name == "roc_auc":
+        return _auc(actual, ranking)
+    return metrics.average_precision_score(actual, ranking) if actual.any() else math.nan
+
+
+def _auc(actual: NDArray[np.bool_], ranking: NDArray[np.float64]) -> float:
+    if actual.all() or not actual.any():
+        return math.nan
+    return float(metrics.roc_auc_score(actual, ranking))
