@@ -57,6 +57,10 @@ class Problem:
     positive: int | None = None
     costs: tuple[Cost, ...] = ()
     goal: float | None = None
+    metric_named: bool = False
+    """Whether the user chose the metric. A default one follows the task and the costs."""
+    unit: str = ""
+    """Tells the scales of a regression target apart, such as prices and their logarithms."""
 
     @property
     def positive_label(self) -> Label | None:
@@ -72,9 +76,17 @@ class Problem:
     def known_metrics(self) -> tuple[str, ...]:
         return metrics_for(self.task, with_costs=bool(self.costs))
 
+    def basis(self, metric: str) -> str:
+        """What a metric's values depend on. Only scores with an equal basis may be compared."""
+        if self.task == "regression":
+            return self.unit
+        if metric in COST_METRICS:
+            return ";".join(f"{c.actual},{c.predicted},{c.amount}" for c in self.costs)
+        return str(self.positive) if metric in _BINARY and metric != "roc_auc" else ""
+
     def scores_like(self, other: "Problem") -> bool:
         """Whether the same predictions get the same numbers under both."""
-        fields = ("task", "metric", "positive", "costs")
+        fields = ("task", "metric", "positive", "costs", "unit")
         return all(getattr(self, name) == getattr(other, name) for name in fields)
 
 
@@ -92,3 +104,8 @@ def metric_name(name: str) -> str:
 def higher_is_better(metric: str) -> bool:
     """The direction of a built-in metric."""
     return metric not in LOSSES
+
+
+def oriented(metric: str, score: float) -> float:
+    """A built-in metric's score with the sign that makes higher better."""
+    return score if higher_is_better(metric) else -score

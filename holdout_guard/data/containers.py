@@ -1,0 +1,114 @@
+"""The same few operations on every container that rows come in, keeping its type and dtypes."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from holdout_guard.errors import BadInput
+
+
+def is_polars(data: Any) -> bool:
+    polars = sys.modules.get("polars")
+    return polars is not None and isinstance(data, polars.DataFrame | polars.Series)
+
+
+def is_pandas(data: Any) -> bool:
+    return isinstance(data, pd.DataFrame | pd.Series)
+
+
+def is_frame(data: Any) -> bool:
+    return (is_pandas(data) or is_polars(data)) and hasattr(data, "columns")
+
+
+def checked(argument: str, data: Any) -> Any:
+    """The data itself if it is a container of rows that can be sealed."""
+    if isinstance(data, pd.Index | pd.api.extensions.ExtensionArray):
+        return pd.Series(data)
+    if isinstance(data, range):
+        return list(data)
+    if isinstance(data, np.ndarray):
+        if data.ndim and not data.dtype.names and not np.ma.isMaskedArray(data):
+            return np.asarray(data)
+    elif is_pandas(data) or is_polars(data) or sparse.issparse(data) or type(data) in (list, tuple):
+        return data
+    advice = "Call .collect() on it." if hasattr(data, "collect") else "Convert it to one of those."
+    raise BadInput(
+        f"{argument} must be a pandas or polars frame, a plain NumPy array, a SciPy sparse matrix "
+        f"or a list, not {type(data).__name__}. {advice}"
+    )
+
+
+def length(data: Any) -> int:
+    return int(data.shape[0]) if sparse.issparse(data) else len(data)
+
+
+def column_names(data: Any) -> list[Any]:
+    return list(data.columns) if is_frame(data) else []
+
+
+def layout(data: Any) -> tuple[Any, ...]:
+    """The columns' names, or else the shape of one row."""
+    return tuple(map(str, data.columns)) if is_frame(data) else getattr(data, "shape", ())[1:]
+
+
+def take(data: Any, rows: NDArray[Any]) -> Any:
+    """A copy of the rows at these positions."""
+    if is_pandas(data):
+        return data.take(rows)
+    if sparse.issparse(data):
+        return data.tocsr()[rows].asformat(data.format)
+    if isinstance(data, list | tuple):
+        return type(data)(data[row] for row in rows.tolist())
+    return data[rows]
+
+
+def concatenate(pieces: Sequence[Any]) -> Any:
+    first = pieces[0]
+    if len(pieces) == 1:
+        return first
+    if is_pandas(first):
+        joined = pd.concat(pieces)
+        if is_frame(first) and first.columns.is_unique:
+            # Categoricals with different categories are joined as plain values.
+            lost = [name for name in first.select_dtypes("category") if joined[name].dtype != "category"]
+            joined = joined.astype(dict.fromkeys(lost, "category")) if lost else joined
+        return joined
+    if is_polars(first):
+        polars = sys.modules["polars"]
+        frames = [piece if is_frame(piece) else piece.to_frame(first.name) for piece in pieces]
+        joined = polars.concat(frames, how="vertical_relaxed")
+        return joined if is_frame(first) else joined.to_series()
+    if sparse.issparse(first):
+        return sparse.vstack(pieces, format=first.format)
+    if isinstance(first, list | tuple):
+        return type(first)(item for piece in pieces for item in piece)
+    return np.concatenate(pieces)
+
+
+def without_columns(frame: Any, names: Sequence[Any]) -> Any:
+    return frame.drop(columns=list(names)) if is_pandas(frame) else frame.drop(list(names))
+
+
+def as_array(vector: Any) -> NDArray[Any]:
+    """One value a row as NumPy, without turning numbers into text."""
+    if isinstance(vector, list | tuple):
+        vector = pd.Series(vector, dtype=object if not vector else None)
+    array = np.asarray(vector)
+    return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+
+
+def like(template: Any, vector: Any) -> Any:
+    """The vector in the template's kind of container, so that the two can be joined."""
+    values = as_array(vector)
+    if isinstance(template, np.ndarray):
+        return values.reshape(-1, *template.shape[1:])
+    if type(vector) is type(template):
+        return vector
+    if isinstance(template, list | tuple):
+        return type(template)(values.tolist())
+    return type(template)(values) if is_pandas(template) else type(template)(values.tolist())

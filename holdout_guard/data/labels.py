@@ -1,0 +1,101 @@
+"""Labels: which task they pose, their classes, and their codes."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from holdout_guard.data.containers import as_array
+from holdout_guard.errors import BadInput
+from holdout_guard.problem import Label, Problem, Task
+
+MOST_WHOLE_CLASSES = 20
+"""A target of whole numbers with more distinct values than this is taken for regression."""
+MOST_CLASSES = 2000
+_AFFIRMATIVE = {"1", "1.0", "true", "t", "yes", "y", "positive", "pos"}
+
+
+def numbers(values: NDArray[Any]) -> NDArray[np.float64] | None:
+    """The values as floats, or None if any is not a number. Text is never a number."""
+    if values.dtype.kind in "biuf" or (
+        values.dtype.kind == "O" and all(isinstance(v, Real | Decimal) for v in values)
+    ):
+        return values.astype(np.float64)
+    return None
+
+
+def infer_task(y: Any) -> Task:
+    values = as_array(y)
+    distinct, floats = len(pd.unique(values)), numbers(values)
+    if distinct <= 2:
+        return "binary"
+    if floats is None or str(getattr(y, "dtype", "")) == "category":
+        return "multiclass"
+    many = distinct > min(MOST_WHOLE_CLASSES, len(values) / 2)
+    return "regression" if many or (floats % 1 != 0).any() else "multiclass"
+
+
+def classes_of(values: NDArray[Any]) -> tuple[Label, ...]:
+    """The distinct labels as Python values, in scikit-learn's order."""
+    distinct = [v.item() if isinstance(v, np.generic) else v for v in pd.unique(values)]
+    if values.dtype.kind in "mM" or not all(isinstance(v, Label) for v in distinct):
+        raise BadInput("Class labels must be numbers, booleans or text. Convert the target first.")
+    if len({isinstance(v, str) for v in distinct}) > 1:
+        raise BadInput("The target mixes text and numbers. Convert it to one of the two.")
+    if len(distinct) > MOST_CLASSES:
+        raise BadInput(
+            f"The target has {len(distinct):,} distinct values, and a study may have "
+            f"{MOST_CLASSES:,} classes. If they are numbers stored as text, convert them."
+        )
+    return tuple(sorted(distinct))
+
+
+def encode(values: NDArray[Any], classes: Sequence[Label]) -> NDArray[np.int64]:
+    """Each label's class code, or -1. As in Python, 1, 1.0 and True are the same label."""
+    positions, distinct = pd.factorize(values)
+    codes = {label: code for code, label in enumerate(classes)}
+    # A missing value has the position -1, and so takes the last entry.
+    lookup = np.array([*(codes.get(label, -1) for label in distinct.tolist()), -1], dtype=np.int64)
+    found: NDArray[np.int64] = lookup[positions]
+    return found
+
+
+def truth_of(values: NDArray[Any], problem: Problem) -> NDArray[Any]:
+    """Labels as metrics take them: class codes, or floats."""
+    if problem.task != "regression":
+        return encode(values, problem.classes)
+    floats = numbers(values)
+    if floats is None or not np.isfinite(floats).all():
+        raise BadInput("A regression target must hold finite numbers only. Convert it first.")
+    return floats
+
+
+def decode(truth: NDArray[Any], problem: Problem) -> NDArray[Any]:
+    """Codes as the user's labels, in an array that a user's function may change."""
+    return truth.copy() if problem.task == "regression" else np.array(problem.classes)[truth]
+
+
+def default_positive(classes: Sequence[Label], codes: NDArray[np.int64]) -> int:
+    """The code of 1, True, "yes" and the like, or else of the rarer class."""
+    spelt = [str(label).strip().casefold() for label in classes]
+    affirmative = [code for code, label in enumerate(spelt) if label in _AFFIRMATIVE]
+    if len(affirmative) == 1:
+        other = spelt[1 - affirmative[0]]
+        # Of 1 and 2, neither says yes.
+        if spelt[affirmative[0]] not in ("1", "1.0") or other in ("0", "0.0", "-1", "-1.0"):
+            return affirmative[0]
+    counts = np.bincount(codes, minlength=2)
+    return int(counts[1] <= counts[0])
+
+
+def respelt(known: Sequence[Label], other: Sequence[Label]) -> list[Label]:
+    """The labels among `other` that look like known ones, written in another way."""
+    new = [label for label in other if label not in known]
+    if len(new) == len(other):
+        return new
+    spellings = {str(label).strip().strip(".").casefold() for label in known}
+    return [label for label in new if str(label).strip().strip(".").casefold() in spellings]

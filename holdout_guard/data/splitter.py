@@ -1,0 +1,122 @@
+"""Folds of the training rows that respect their classes, groups and time."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn import model_selection
+
+from holdout_guard.data import containers
+from holdout_guard.errors import BadInput
+from holdout_guard.phrases import counted
+
+Fold = tuple[NDArray[Any], NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """What is known of the training rows, in their order."""
+
+    rows: int
+    index: Any
+    strata: NDArray[np.int64] | None
+    units: NDArray[np.int64] | None
+    time: NDArray[Any] | None
+
+    def positions(self, X: Any) -> NDArray[Any] | None:
+        """Which training row each row of X is: by its pandas index, or else by position."""
+        rows = containers.length(X)
+        if self.index is not None and containers.is_pandas(X) and self.index.is_unique:
+            plain = X.index.equals(pd.RangeIndex(rows))
+            comparable = X.index.nlevels == self.index.nlevels
+            if comparable and not plain and (found := self.index.get_indexer(X.index)).min() >= 0:
+                return np.asarray(found)
+        return np.arange(rows) if rows == self.rows else None
+
+    def of(self, X: Any, y: Any) -> "Structure":
+        """The structure of rows that were derived from the training rows."""
+        rows, found = containers.length(X), self.positions(X)
+        if found is None and (self.units is not None or self.time is not None):
+            raise BadInput(
+                f"These {rows} rows cannot be matched to the study's {self.rows} training rows, "
+                "so their groups or times are unknown. Keep the pandas index or all the rows, "
+                "or pass a splitter of your own."
+            )
+        strata, units, time = (
+            None if values is None or found is None else values[found]
+            for values in (self.strata, self.units, self.time)
+        )
+        if self.strata is not None and y is not None:
+            strata = pd.factorize(containers.as_array(y))[0]
+        return Structure(rows, None, strata, units, time)
+
+
+class Splitter:
+    """A scikit-learn splitter that knows the study's groups and times, so they need no passing."""
+
+    def __init__(self, structure: Structure, n_splits: int, seed: int) -> None:
+        if isinstance(n_splits, bool) or not isinstance(n_splits, Integral) or n_splits < 2:
+            raise BadInput(f"The number of folds must be a whole number from 2, not {n_splits!r}.")
+        self._structure, self._seed = structure, seed
+        self.n_splits = int(n_splits)
+
+    def __repr__(self) -> str:
+        structure = self._structure
+        kinds = {
+            "stratified": structure.strata is not None and structure.time is None,
+            "grouped": structure.units is not None,
+            "time-ordered": structure.time is not None,
+        }
+        return " ".join([*(kind for kind, on in kinds.items() if on), f"{self.n_splits}-fold"])
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Fold]:
+        structure = self._structure.of(X, y)
+        if structure.time is not None:
+            return self._in_time(structure.time, structure.units)
+        strata, units = structure.strata, structure.units
+        self._need(structure.rows if units is None else len(np.unique(units)), units is not None)
+        stratified = strata is not None and np.bincount(strata).max() >= self.n_splits
+        if units is None:
+            kind = model_selection.StratifiedKFold if stratified else model_selection.KFold
+        else:
+            # Stratifying groups takes a Python loop over them, and many groups need none.
+            stratified = stratified and len(np.unique(units)) <= 5000
+            kind = model_selection.StratifiedGroupKFold if stratified else model_selection.GroupKFold
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # A class with fewer rows than folds is ordinary.
+            splitter = kind(self.n_splits, shuffle=True, random_state=self._seed)
+            folds = list(splitter.split(np.zeros(structure.rows), strata, units))
+        if any(not len(held) for _, held in folds):
+            folds = list(model_selection.GroupKFold(self.n_splits).split(units, groups=units))
+        return iter(folds)
+
+    def _in_time(self, time: NDArray[Any], units: NDArray[np.int64] | None) -> Iterator[Fold]:
+        moments, position = np.unique(time, return_inverse=True)
+        if len(moments) <= self.n_splits:
+            raise BadInput(
+                f"{self.n_splits} folds in time need {self.n_splits + 1} distinct instants, and "
+                f"the training rows have {len(moments)}. Ask for fewer folds."
+            )
+        for _, later in model_selection.TimeSeriesSplit(self.n_splits).split(moments):
+            fit, held = position < later[0], (position >= later[0]) & (position <= later[-1])
+            if units is not None:
+                fit &= ~np.isin(units, units[held])
+            if not fit.any():
+                raise BadInput("A fold has no earlier rows of other groups. Ask for fewer folds.")
+            yield np.flatnonzero(fit), np.flatnonzero(held)
+
+    def _need(self, available: int, grouped: bool) -> None:
+        if available < self.n_splits:
+            have = counted(available, "group" if grouped else "row")
+            raise BadInput(
+                f"{self.n_splits} folds need as many {'groups' if grouped else 'rows'}, and the "
+                f"training rows have {have}, too few. Ask for fewer folds."
+            )

@@ -1,0 +1,210 @@
+"""What the events add up to: every study's seals, and every holdout's looks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from holdout_guard import events as ev
+from holdout_guard.errors import BadInput, suggest
+from holdout_guard.problem import Problem
+from holdout_guard.records import HoldoutSpec, Part, Policy, Scores, Submission
+
+
+@dataclass(frozen=True)
+class Look:
+    seq: int
+    number: int
+    """Its place among the holdout's looks. A declaration of several starts here."""
+    at: str
+    who: str
+    study: str
+    hash: str
+    event: ev.Looked
+    submission: Submission | None
+    scored: tuple[ev.Scored, ...] = ()
+    replays: tuple[ev.Replayed, ...] = ()
+
+    def scores(self, problem: Problem) -> Scores | None:
+        """What the look showed, as worked out under these rules."""
+        matching = (s.scores for s in reversed(self.scored) if s.problem.scores_like(problem))
+        return next(matching, None)
+
+
+@dataclass(frozen=True)
+class HoldoutState:
+    spec: HoldoutSpec
+    family: str
+    split: str | None
+    """None for a fresh holdout, which outlives re-splits."""
+    policies: tuple[Policy, ...]
+    """Every policy that it was sealed with, the current one last."""
+    parts: tuple[Part, ...] = ()
+    additions: tuple[ev.HoldoutAdded, ...] = ()
+    overrides: tuple[ev.ReuseAllowed, ...] = ()
+    first_budget: int | None = None
+    """The budget that held at the first look."""
+    looks: tuple[Look, ...] = ()
+    corrections: tuple[ev.Corrected, ...] = ()
+    witnessed: dict[str, int] = field(default_factory=dict)
+    exposed_by: tuple[str, ...] = ()
+    refusals: int = 0
+    retired: bool = False
+
+    @property
+    def count(self) -> int:
+        return self.looks[-1].number + self.looks[-1].event.count - 1 if self.looks else 0
+
+    @property
+    def replays(self) -> int:
+        return sum(len(look.replays) for look in self.looks)
+
+    @property
+    def opened(self) -> bool:
+        return any(look.event.kind == "opened" for look in self.looks)
+
+    @property
+    def policy(self) -> Policy:
+        """The policy in force: an override can raise the budget, and never lowers it."""
+        if not self.overrides:
+            return self.policies[-1]
+        budgets = [self.policies[-1].budget, *(o.max_looks for o in self.overrides)]
+        return Policy("counted", None if None in budgets else max(filter(None, budgets)))
+
+    def look(self, seq: int) -> Look:
+        return next(look for look in reversed(self.looks) if look.seq == seq)
+
+
+@dataclass(frozen=True)
+class Refit:
+    seq: int
+    event: ev.Refitted
+    repeat: bool
+    """Whether it repeats an earlier refit on other features. That changes nothing."""
+
+
+@dataclass(frozen=True)
+class History:
+    """A snapshot. `after` gives a new one, so threads may share it."""
+
+    ledger: str = ""
+    seals: dict[str, tuple[ev.Sealed, ...]] = field(default_factory=dict)
+    holdouts: dict[str, HoldoutState] = field(default_factory=dict)
+    refits: tuple[Refit, ...] = ()
+
+    def after(self, entries: Iterable[ev.Entry]) -> "History":
+        ledger, refits = self.ledger, self.refits
+        seals, holdouts = dict(self.seals), dict(self.holdouts)
+        for entry in entries:
+            event, study = entry.event, entry.study or ""
+            if isinstance(event, ev.Created):
+                ledger = event.ledger
+            elif isinstance(event, ev.Sealed):
+                seals[study] = (*seals.get(study, ()), event)
+                for spec in event.split.holdouts:
+                    new = HoldoutState(spec, event.split.family, event.split.id, (spec.policy,))
+                    part = event.edition.holdouts[spec.name]
+                    holdouts[spec.id] = _with_part(holdouts.get(spec.id, new), part)
+            elif isinstance(event, ev.HoldoutAdded):
+                new = HoldoutState(event.spec, event.family, None, (event.spec.policy,))
+                state = _with_part(holdouts.get(event.spec.id, new), event.part)
+                holdouts[event.spec.id] = replace(state, additions=(*state.additions, event))
+            elif isinstance(event, ev.Refitted):
+                repeat = any(_same_refit(refit.event, event) for refit in refits)
+                refits = (*refits, Refit(entry.seq, event, repeat))
+                for id_ in () if repeat else event.parts:
+                    holdouts[id_] = replace(holdouts[id_], retired=True)
+            elif isinstance(event, ev.HoldoutEvent):
+                holdouts[event.holdout] = _holdout_after(holdouts[event.holdout], entry, event)
+        return History(ledger, seals, holdouts, refits)
+
+    def study_name(self, name: str | None) -> str:
+        """The name itself, or the sole study's."""
+        if name in self.seals:
+            return str(name)
+        if not self.seals:
+            raise BadInput("The ledger has no study yet. Make one with holdout_guard.seal().")
+        if name is not None:
+            raise BadInput(f"The ledger has no study {name!r}. {suggest(name, self.seals)}")
+        if len(self.seals) > 1:
+            names = ", ".join(map(repr, self.seals))
+            raise BadInput(f"The ledger has {len(self.seals)} studies, so name one: {names}.")
+        return next(iter(self.seals))
+
+    def holdouts_of(self, sealed: ev.Sealed) -> dict[str, HoldoutState]:
+        """A study's holdouts by name: the test set, the reserve, then fresh ones."""
+        drawn = [self.holdouts[spec.id] for spec in sealed.split.holdouts]
+        fresh = [h for h in self.family(sealed.split.family) if h.split is None]
+        return {state.spec.name: state for state in (*drawn, *fresh)}
+
+    def family(self, family: str) -> list[HoldoutState]:
+        return [state for state in self.holdouts.values() if state.family == family]
+
+    def family_seals(self, family: str) -> list[ev.Sealed]:
+        return [s for seals in self.seals.values() for s in seals if s.split.family == family]
+
+    def on_other_splits(self, state: HoldoutState) -> list[HoldoutState]:
+        """The holdouts that other splits drew from the same rows."""
+        if state.split is None:
+            return []
+        return [h for h in self.family(state.family) if h.split not in (None, state.split)]
+
+    def missing_looks(self, state: HoldoutState) -> int:
+        """Looks that only a witness knows. One that was taken again here counts once."""
+        related = [state, *self.on_other_splits(state)]
+        own = {look.event.token for holdout in related for look in holdout.looks}
+        witnessed = {token: n for holdout in related for token, n in holdout.witnessed.items()}
+        return sum(count for token, count in witnessed.items() if token not in own)
+
+    def earlier_looks(self, state: HoldoutState) -> int:
+        return self.missing_looks(state) + sum(h.count for h in self.on_other_splits(state))
+
+
+def part_of(sealed: ev.Sealed, state: HoldoutState) -> Part:
+    """The holdout's rows as this seal has them."""
+    if state.split is None:
+        return state.additions[-1].part
+    return sealed.edition.holdouts[state.spec.name]
+
+
+def _same_refit(one: ev.Refitted, other: ev.Refitted) -> bool:
+    return replace(one, parts={}) == replace(other, parts={})
+
+
+def _with_part(state: HoldoutState, part: Part) -> HoldoutState:
+    return state if part in state.parts else replace(state, parts=(*state.parts, part))
+
+
+def _holdout_after(state: HoldoutState, entry: ev.Entry, event: ev.HoldoutEvent) -> HoldoutState:
+    match event:
+        case ev.Looked():
+            who, study = entry.origin.who, entry.study or ""
+            look = Look(
+                entry.seq, state.count + 1, entry.at, who, study, entry.hash, event, event.submission
+            )
+            budget = state.first_budget if state.looks else state.policy.budget
+            return replace(state, looks=(*state.looks, look), first_budget=budget)
+        case ev.Submitted():
+            return _with_look(state, replace(state.look(event.look), submission=event.submission))
+        case ev.Scored():
+            look = state.look(event.look)
+            return _with_look(state, replace(look, scored=(*look.scored, event)))
+        case ev.Replayed():
+            look = state.look(event.look)
+            return _with_look(state, replace(look, replays=(*look.replays, event)))
+        case ev.Corrected():
+            return replace(state, corrections=(*state.corrections, event))
+        case ev.PolicySet():
+            return replace(state, policies=(*state.policies, event.policy))
+        case ev.ReuseAllowed():
+            return replace(state, overrides=(*state.overrides, event), retired=False)
+        case ev.Witnessed():
+            return replace(state, witnessed=state.witnessed | event.looks)
+        case ev.Exposed():
+            return replace(state, exposed_by=(*state.exposed_by, entry.study or ""))
+        case ev.Refused():
+            return replace(state, refusals=state.refusals + 1)
+    return state
+
+
+def _with_look(state: HoldoutState, changed: Look) -> HoldoutState:
+    looks = tuple(changed if look.seq == changed.seq else look for look in state.looks)
+    return replace(state, looks=looks)

@@ -1,0 +1,1 @@
+"""Storage: the database, its one writer, encrypted rows and the witness files."""

@@ -1,0 +1,63 @@
+"""Events as rows: their JSON, and the hash that ties each to the one before."""
+
+import functools
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from holdout_guard.events import KINDS, Entry
+from holdout_guard.ledger.database import damaged, too_new
+from holdout_guard.records import Origin
+
+T = TypeVar("T")
+
+
+def encode(value: object) -> str:
+    """Strict JSON, in which NaN and the infinities are the texts "nan", "inf" and "-inf"."""
+    return json.dumps(_finite(msgspec.to_builtins(value)), separators=(",", ":"))
+
+
+def decode(kind: type[T], text: str | bytes) -> T:
+    decoded: T = _decoder(kind).decode(text)  # type: ignore[arg-type]
+    return decoded
+
+
+def row_hash(fields: Sequence[object]) -> str:
+    """Of a row's stored values in the table's order, up to and including `previous`."""
+    texts = ("-" if value is None else f"{len(str(value))}:{value}" for value in fields)
+    return hashlib.sha256("\n".join(texts).encode()).hexdigest()
+
+
+def entry_from(row: Sequence[Any], path: Path) -> Entry:
+    seq, at, kind, study, run, origin, body, _, stored_hash = row
+    if row_hash(row[:-1]) != stored_hash:
+        raise damaged(path, f"event {seq} does not match its hash")
+    if kind not in KINDS:
+        raise too_new(path, f"event {seq} is of the kind {kind!r}")
+    try:
+        return Entry(seq, at, study, run, _origin(origin), decode(KINDS[kind], body), stored_hash)
+    except msgspec.DecodeError as error:
+        raise damaged(path, f"event {seq} cannot be read ({error})") from None
+
+
+@functools.cache
+def _decoder(kind: type) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind, strict=False)  # Not strict: it reads "nan" as a float.
+
+
+@functools.lru_cache(maxsize=256)
+def _origin(text: str) -> Origin:
+    return decode(Origin, text)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,89 @@
+"""Who is at work: the author, the host, the script, its commit, and the process."""
+
+import functools
+import getpass
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+from holdout_guard import __version__
+from holdout_guard.records import Origin
+
+_LIBRARIES = (
+    *("numpy", "scipy", "pandas", "polars", "sklearn"),
+    *("xgboost", "lightgbm", "catboost", "torch", "tensorflow", "jax"),
+)
+
+
+def current_origin(ledger: Path) -> Origin:
+    script = _script()
+    own_script = script and script.is_file() and "site-packages" not in script.parts
+    commit, dirty = _git_state(script.parent if script and own_script else None, ledger)
+    name = os.fsencode(script).decode(errors="backslashreplace") if script else None
+    return Origin(_author(), platform.node(), name, commit, dirty)
+
+
+def library_versions() -> dict[str, str]:
+    """Of Python, this package and the well-known libraries that the process has imported."""
+    versions = {"python": platform.python_version(), "holdout-guard": __version__}
+    for name in _LIBRARIES:
+        if version := getattr(sys.modules.get(name), "__version__", None):
+            versions["scikit-learn" if name == "sklearn" else name] = str(version)
+    return versions
+
+
+@functools.cache
+def process_start(pid: int) -> float:
+    import psutil
+
+    return psutil.Process(pid).create_time()
+
+
+def has_ended(host: str, pid: int, started: float) -> bool:
+    """Whether a process is known to be gone. Of one on another host nothing is known."""
+    import psutil
+
+    if host != platform.node():
+        return False
+    try:
+        process = psutil.Process(pid)
+        # Another start time means that the id was given out again.
+        return abs(process.create_time() - started) > 5 or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+    except psutil.AccessDenied:
+        return False
+
+
+def _author() -> str:
+    try:
+        return os.environ.get("GUARD_AUTHOR") or getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"
+
+
+def _script() -> Path | None:
+    file = getattr(sys.modules.get("__main__"), "__file__", None)
+    if "ipykernel" in sys.modules and not file:
+        file = os.environ.get("JPY_SESSION_NAME")
+    return Path(file) if file else None
+
+
+def _git_state(folder: Path | None, ledger: Path) -> tuple[str | None, bool | None]:
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uall"]
+    try:
+        done = subprocess.run(
+            command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, timeout=10
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None, None
+    if done.returncode:
+        return None, None
+    lines = done.stdout.decode(errors="replace").splitlines()
+    commit = next((line.split()[-1] for line in lines if line.startswith("# branch.oid")), None)
+    # The files that running the guard leaves behind say nothing about the code.
+    own = (".guard/", "__pycache__/", "witness.jsonl", ledger.name)
+    dirty = any(line[0] != "#" and not any(name in line for name in own) for line in lines)
+    return (None if commit == "(initial)" else commit), dirty

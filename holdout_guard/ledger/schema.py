@@ -1,0 +1,64 @@
+"""Tells a ledger from any other file, and brings it to the current format."""
+
+import threading
+from pathlib import Path
+
+from sqlalchemy import Connection, func, select
+
+from holdout_guard.ledger import tables
+from holdout_guard.ledger.database import damaged, foreign, too_new
+
+REVISIONS = ("0001",)
+"""Every format, oldest first. A constant, so that opening a ledger need not import Alembic."""
+
+_CHECK_PAGES_UP_TO = 32 * 2**20
+_ALEMBIC = threading.Lock()  # Alembic keeps its context in globals.
+
+
+def revision(connection: Connection, path: Path) -> str | None:
+    """The ledger's format, or None for an empty database. Any other file is an error."""
+    query = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"
+    names = set(connection.exec_driver_sql(query).scalars())
+    if not names:
+        # SQLite reads a file that is shorter than its header as an empty database.
+        if 0 < path.stat().st_size < 512:
+            raise foreign(path, "it is not a SQLite database")
+        return None
+    if not {"alembic_version", "events", "blob_keys"} <= names:
+        raise foreign(path, f"it has other tables ({', '.join(sorted(names)[:4])})")
+    found = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    if found is None:
+        raise damaged(path, "its format version is missing")
+    if found not in REVISIONS:
+        raise too_new(path, f"format {found}, where this one knows up to {REVISIONS[-1]}")
+    return str(found)
+
+
+def check_whole(connection: Connection, path: Path) -> None:
+    """Look for broken pages and missing events. Events and blobs are checked as they are read."""
+    if path.stat().st_size <= _CHECK_PAGES_UP_TO:
+        verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
+        if verdict != "ok":
+            raise damaged(path, " ".join(str(verdict).split()))
+    count = connection.scalar(select(func.count()).select_from(tables.events))
+    last = connection.scalar(select(func.max(tables.events.c.seq)))
+    if count != last:
+        raise damaged(path, f"it holds {count} of its {last or 'first'} events")
+
+
+def upgrade(connection: Connection) -> None:
+    """Apply the migrations inside the caller's transaction, so that a kill leaves no half."""
+    with _ALEMBIC:
+        from alembic import command
+        from alembic.config import Config
+
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(migrations_folder()).replace("%", "%%"))
+        command.upgrade(config, REVISIONS[-1])
+
+
+def migrations_folder() -> Path:
+    """A wheel carries the migrations inside the package; a checkout has them beside it."""
+    package = Path(__file__).parent.parent
+    packaged = package / "_migrations"
+    return packaged if packaged.is_dir() else package.parent / "migrations"

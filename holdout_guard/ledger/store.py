@@ -1,0 +1,223 @@
+"""The ledger: reading what its events add up to, and the one writer that appends to them."""
+
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import ColumnElement, Connection, func, insert, select
+
+from holdout_guard import events as ev
+from holdout_guard.errors import LedgerError
+from holdout_guard.history import History
+from holdout_guard.ledger import chain, schema, vault, witness
+from holdout_guard.ledger.database import Database
+from holdout_guard.ledger.location import Location, locate, prepare_folder
+from holdout_guard.ledger.origin import current_origin, has_ended
+from holdout_guard.ledger.tables import events
+from holdout_guard.ranking import RunBook
+from holdout_guard.records import Blob, Origin, Part
+
+State = TypeVar("State", History, RunBook)
+
+
+@dataclass(frozen=True)
+class _Folded:
+    """What the events up to `seq` added up to, so that the next read starts there."""
+
+    seq: int
+    hash: str
+    state: Any
+
+
+class Ledger:
+    """A ledger in the current format. It holds no connection, so it may cross threads and forks."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._database = Database(path)
+        self._folded: dict[str | None, _Folded] = {}
+
+    def __reduce__(self) -> tuple[type["Ledger"], tuple[Path]]:
+        return Ledger, (self.path,)
+
+    @classmethod
+    def find(cls, path: Path) -> "Ledger | None":
+        """The ledger at `path`, upgraded if it is old. None where there is none yet."""
+        if not path.exists():
+            return None
+        with Database(path).transaction(write=False) as connection:
+            revision = schema.revision(connection, path)
+            if revision is None:
+                return None
+            schema.check_whole(connection, path)
+        return cls(path) if revision == schema.REVISIONS[-1] else cls.create(path)
+
+    @classmethod
+    def open(cls, location: Location) -> "Ledger":
+        path = locate(location)
+        if ledger := cls.find(path):
+            return ledger
+        raise LedgerError(
+            f"There is no ledger at {path}. holdout_guard.seal() makes one; to use another, "
+            "name it with --ledger, ledger= or GUARD_LEDGER."
+        )
+
+    @classmethod
+    def create(cls, path: Path) -> "Ledger":
+        """Make or upgrade the ledger, unless another process does so first."""
+        prepare_folder(path)
+        ledger, origin = cls(path), current_origin(path)
+        with Database(path, create=True).transaction(write=True) as connection:
+            revision = schema.revision(connection, path)
+            if revision != schema.REVISIONS[-1]:
+                schema.upgrade(connection)
+            if revision is None:
+                Writer(ledger, connection, None, origin).append(ev.Created(secrets.token_hex(4)))
+        return ledger
+
+    @contextmanager
+    def read(self) -> Iterator["Reader"]:
+        # The witnesses are read first: a line is written after its commit, so whatever they
+        # know of this ledger is then in the snapshot.
+        lines = witness.read(self.path)
+        with self._database.transaction(write=False) as connection:
+            yield Reader(self, connection, lines)
+
+    @contextmanager
+    def write(self, study: str, origin: Origin | None = None) -> Iterator["Writer"]:
+        """One transaction under the write lock. Never fit or predict inside it."""
+        origin = origin or current_origin(self.path)
+        with self._database.transaction(write=True) as connection:
+            writer = Writer(self, connection, study, origin)
+            yield writer
+            lines = writer.witness_lines()
+        witness.append(self.path, lines)
+
+    def history(self) -> History:
+        with self.read() as reader:
+            return reader.history()
+
+    def runs(self, study: str) -> RunBook:
+        with self._database.transaction(write=False) as connection:
+            return Reader(self, connection).runs(study)
+
+    def blob(self, digest: Blob, permit: vault.Permit | None = None) -> bytearray:
+        with self._database.transaction(write=False) as connection:
+            return vault.get(connection, self.path, digest, permit)
+
+    def permit(self, seq: int) -> vault.Permit:
+        """Leave to read the labels of a look or a refit, given only once that is committed."""
+        with self._database.transaction(write=False) as connection:
+            found = Reader(self, connection).entries(events.c.seq == seq)
+        match [entry.event for entry in found]:
+            case [ev.Looked(part=Part() as part)]:
+                return vault.Permit(frozenset({part.labels}))
+            case [ev.Refitted(parts=parts)]:
+                return vault.Permit(frozenset(part.labels for part in parts.values()))
+        raise LedgerError(f"Event {seq} is not a committed look or refit.")
+
+    def permit_to_match(self, parts: Iterable[Part]) -> vault.Permit:
+        """Leave to recognise rows at a seal, which hands none of them out."""
+        return vault.Permit(frozenset(part.labels for part in parts))
+
+
+class Reader:
+    """One consistent view of the ledger."""
+
+    def __init__(
+        self, ledger: Ledger, connection: Connection, lines: list[witness.Line] | None = None
+    ) -> None:
+        self._ledger, self._connection, self._lines = ledger, connection, lines or []
+
+    def history(self) -> History:
+        """With the looks that only the witnesses know, although a reader cannot record them."""
+        history = self._recorded_history()
+        return history.after(
+            ev.Entry(0, "", None, None, Origin("", ""), event, "")
+            for event in witness.unknown_looks(history, self._lines)
+        )
+
+    def runs(self, study: str) -> RunBook:
+        """The study's runs. One whose process is gone shows as interrupted."""
+        book = self._fold(study, RunBook(), (events.c.study == study) & events.c.run.is_not(None))
+        killed = {
+            run.id: replace(run, status="interrupted")
+            for run in book.runs.values()
+            if run.status == "running"
+            and has_ended(run.origin.host, run.started.pid, run.started.process_start)
+        }
+        return RunBook(book.runs | killed) if killed else book
+
+    def receipt(self) -> str:
+        seq, hash_ = self._head()
+        return f"{self._recorded_history().ledger}-{seq}-{hash_[:16]}"
+
+    def blob(self, digest: Blob) -> bytearray:
+        return vault.get(self._connection, self._ledger.path, digest, None)
+
+    def entries(self, condition: ColumnElement[bool]) -> list[ev.Entry]:
+        rows = self._connection.execute(select(events).where(condition).order_by(events.c.seq))
+        return [chain.entry_from(row, self._ledger.path) for row in rows]
+
+    def _recorded_history(self) -> History:
+        return self._fold(None, History(), events.c.run.is_(None))
+
+    def _head(self) -> tuple[int, str]:
+        query = select(events.c.seq, events.c.hash).order_by(events.c.seq.desc()).limit(1)
+        row = self._connection.execute(query).first()
+        return (row.seq, row.hash) if row else (0, "")
+
+    def _fold(self, key: str | None, empty: State, condition: ColumnElement[bool]) -> State:
+        folded = self._ledger._folded.get(key)
+        # Another hash at that place means that the file was replaced, or a write rolled back.
+        if not folded or folded.hash != self._connection.scalar(
+            select(events.c.hash).where(events.c.seq == folded.seq)
+        ):
+            folded = _Folded(0, "", empty)
+        new = self.entries(condition & (events.c.seq > folded.seq))
+        state: State = folded.state.after(new) if new else folded.state
+        self._ledger._folded[key] = _Folded(*self._head(), state)
+        return state
+
+
+class Writer(Reader):
+    def __init__(
+        self, ledger: Ledger, connection: Connection, study: str | None, origin: Origin
+    ) -> None:
+        super().__init__(ledger, connection)
+        self._study, self._origin = study, origin
+        self._written: list[ev.Entry] = []
+
+    def append(self, event: ev.Event, run: int | None = None) -> ev.Entry:
+        last, previous = self._head()
+        seq, at = last + 1, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        origin, body = chain.encode(self._origin), chain.encode(event)
+        fields = (seq, at, event.KIND, self._study, run, origin, body, previous)
+        row = (*fields, chain.row_hash(fields))
+        self._connection.execute(insert(events), dict(zip(events.c.keys(), row, strict=True)))
+        # Read back, so that an event that could not be opened later is never committed.
+        entry = chain.entry_from(row, self._ledger.path)
+        self._written.append(entry)
+        return entry
+
+    def put(self, *blobs: vault.Encrypted) -> None:
+        for blob in blobs:
+            vault.put(self._connection, blob)
+
+    def next_run_id(self) -> int:
+        return (self._connection.scalar(select(func.max(events.c.run))) or 0) + 1
+
+    def hear_witnesses(self) -> list[ev.Witnessed]:
+        """Record the looks that only the witnesses know, so that no count can fall later."""
+        found = witness.unknown_looks(self.history(), witness.read(self._ledger.path))
+        for event in found:
+            self.append(event)
+        return found
+
+    def witness_lines(self) -> list[witness.Line]:
+        told = [e for e in self._written if isinstance(e.event, ev.Looked | ev.Sealed)]
+        return witness.lines_for(self.history(), told) if told else []

@@ -1,0 +1,126 @@
+"""Parameters as the ledger keeps them: JSON values that are the same in every process."""
+
+import functools
+import hashlib
+import math
+import re
+from collections.abc import Mapping
+from pathlib import PurePath
+from types import CodeType
+from typing import Any
+
+from holdout_guard.errors import BadInput
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_LONGEST_LIST = 100
+
+
+def store_all(argument: str, values: Any) -> dict[str, Any]:
+    if not isinstance(values, Mapping):
+        raise BadInput(f"{argument} must be a dict, not {type(values).__name__}.")
+    return {str(name): store(value) for name, value in values.items()}
+
+
+def store(value: Any, depth: int = 0) -> Any:
+    """Tuples, dicts and floats that JSON lacks are tagged, so that `restore` brings them back."""
+    if depth > 20:
+        return type(value).__name__
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        value = value.tolist()
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else {"float": str(value)}
+    if isinstance(value, str | PurePath):
+        return str(value).encode(errors="backslashreplace").decode()
+    if isinstance(value, Mapping):
+        pairs = [[store(k, depth + 1), store(v, depth + 1)] for k, v in value.items()]
+        return _short(pairs) or {"dict": pairs}
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [store(item, depth + 1) for item in value]
+        if isinstance(value, set | frozenset):
+            items.sort(key=repr)
+        return _short(items) or ({"tuple": items} if isinstance(value, tuple) else items)
+    return _describe(value, depth)
+
+
+def restore(stored: Any) -> Any:
+    match stored:
+        case {"float": text}:
+            return float(text)
+        case {"tuple": items}:
+            return tuple(map(restore, items))
+        case {"dict": pairs}:
+            return {_hashable(restore(key)): restore(value) for key, value in pairs}
+        case list():
+            return [restore(item) for item in stored]
+    return stored
+
+
+def plain(stored: Any) -> Any:
+    """The nearest value in strict JSON."""
+    match stored:
+        case {"float": _}:
+            return None
+        case {"tuple": items} | list(items):
+            return [plain(item) for item in items]
+        case {"dict": pairs}:
+            return {str(restore(key)): plain(value) for key, value in pairs}
+    return stored
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(key) if isinstance(key, list) else key
+
+
+def _short(items: list[Any]) -> str | None:
+    if len(items) <= _LONGEST_LIST:
+        return None
+    return f"<{len(items)} values {digest(items)[:12]}>"
+
+
+def _describe(value: Any, depth: int) -> str:
+    """Text for an object, without its address, and different where it would act differently."""
+    if isinstance(value, type):
+        return value.__name__
+    if hasattr(value, "get_params"):
+        settings = sorted(store_settings(value, depth + 1).items())
+        return f"{type(value).__name__}#{digest(settings)[:8]}"
+    if isinstance(value, functools.partial):
+        bound = store([value.args, value.keywords], depth + 1)
+        return f"{store(value.func, depth + 1)}#{digest(bound)[:8]}"
+    if getattr(value, "__name__", None) == "<lambda>" or getattr(value, "__closure__", None):
+        cells = [store(_contents(cell), depth + 10) for cell in value.__closure__ or ()]
+        defaults = store(value.__defaults__, depth + 10)
+        return f"{value.__name__}#{digest(_code(value.__code__), defaults, cells)[:8]}"
+    if callable(value) and hasattr(value, "__name__"):
+        return str(value.__name__)
+    if hasattr(value, "shape"):
+        return f"<{type(value).__name__} {value.shape}>"
+    described = _ADDRESS.sub("", repr(value))
+    return described if len(described) <= 200 else f"{described[:180]}#{digest(described)[:8]}"
+
+
+def store_settings(estimator: Any, depth: int = 0) -> dict[str, Any]:
+    """The estimator's own parameters that bear on its predictions."""
+    ignored = ("n_jobs", "verbose", "memory")
+    settings = estimator.get_params(deep=False)
+    return {name: store(v, depth) for name, v in settings.items() if name not in ignored}
+
+
+def _code(code: CodeType) -> tuple[object, ...]:
+    constants = [_code(c) if isinstance(c, CodeType) else store(c) for c in code.co_consts]
+    return (code.co_code, code.co_names, constants)
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None

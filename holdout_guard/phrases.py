@@ -1,0 +1,58 @@
+"""How counts, scores and times are written, the same in every message and report."""
+
+import math
+
+from holdout_guard.problem import Problem
+from holdout_guard.records import HoldoutSpec, Scores
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count} times")
+
+
+def number(value: float | None) -> str:
+    """Three decimals, fewer for large values and more for small ones."""
+    if value is None or math.isnan(value):
+        return "undefined"
+    size = abs(value)
+    if size >= 1e12 or 0 < size < 0.01:
+        return f"{value:.3g}"
+    return f"{value:.{3 if size < 100 else 1}f}"
+
+
+def moment(at: str) -> str:
+    """An ISO 8601 time in UTC, to the minute."""
+    return f"{at[:10]} {at[11:16]} UTC"
+
+
+def title(spec: HoldoutSpec) -> str:
+    names = {"test": "test set", "reserve": "reserve", "fresh": f'fresh holdout "{spec.name}"'}
+    return names[spec.role]
+
+
+def accessor(spec: HoldoutSpec) -> str:
+    """The Python expression for a holdout."""
+    return f'study.holdout("{spec.name}")' if spec.role == "fresh" else f"study.{spec.role}"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def headline(problem: Problem, scores: Scores) -> str:
+    """The primary score with all that is needed to read it, except the stamp."""
+    rows = counted(scores.rows, "row")
+    if scores.self_reported:
+        values = ", ".join(f"{name} {number(value)}" for name, value in scores.metrics.items())
+        return f"{values} (self-reported, {rows})"
+    details = [rows]
+    if interval := scores.interval:
+        kind = "95% interval" if interval.exact else "approximate 95% interval"
+        details.insert(0, f"{kind} {number(interval.low)} to {number(interval.high)}")
+    if problem.task == "binary" and problem.positive_label != 1:
+        details.append(f"positive class {problem.positive_label!r}")
+    return f"{problem.metric} {number(scores.metrics[problem.metric])} ({', '.join(details)})"

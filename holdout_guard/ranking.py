@@ -1,0 +1,153 @@
+"""What the run events add up to, and the order in which cross-validation puts the runs."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from holdout_guard import events as ev
+from holdout_guard.errors import BadInput, suggest
+from holdout_guard.problem import Problem, metric_name
+from holdout_guard.records import FoldScores, Model, Origin, Status
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    id: int
+    seq: int
+    at: str
+    origin: Origin
+    started: ev.RunStarted
+    params: dict[str, Any]
+    model: Model | None
+    status: Status = "running"
+    error: str | None = None
+    recorded: tuple[ev.CvRecorded, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.started.name
+
+    @cached_property
+    def cv(self) -> dict[str, FoldScores]:
+        return {name: s for event in self.recorded for name, s in event.scores.items()}
+
+    def source_of(self, metric: str) -> ev.CvRecorded:
+        """The cross-validation that gave this metric's scores."""
+        return next(event for event in reversed(self.recorded) if metric in event.scores)
+
+    @cached_property
+    def identity(self) -> Hashable:
+        """Equal for a run and its repeats."""
+        # Threads may sum in another order, so the last digits are not compared.
+        scores = tuple(
+            (name, s.basis, tuple(f"{x:.9g}" for x in s.folds))
+            for name, s in sorted(self.cv.items())
+        )
+        sources = tuple((e.data, e.folds and e.folds.digest) for e in self.recorded[-1:])
+        what = (self.model and self.model.digest) or self.name
+        params = repr(sorted(self.params.items()))
+        return (self.started.split, what, params, sources, scores, self.status)
+
+
+@dataclass(frozen=True)
+class RunBook:
+    """One study's runs by id. A snapshot, like `History`."""
+
+    runs: dict[int, RunRecord] = field(default_factory=dict)
+
+    def after(self, entries: Iterable[ev.Entry]) -> "RunBook":
+        runs = dict(self.runs)
+        for entry in entries:
+            assert entry.run is not None
+            runs[entry.run] = run_after(runs.get(entry.run), entry)
+        return RunBook(runs)
+
+    def listed(self, split: str) -> list[RunRecord]:
+        """The runs on a split, oldest first, without repeats."""
+        return distinct(run for run in self.runs.values() if run.started.split == split)
+
+    def first_of(self, id_: int) -> RunRecord:
+        """The first time that this run was made."""
+        return self._firsts[self.runs[id_].identity]
+
+    @cached_property
+    def _firsts(self) -> dict[Hashable, RunRecord]:
+        return {run.identity: run for run in reversed(self.runs.values())}
+
+
+def run_after(run: RunRecord | None, entry: ev.Entry) -> RunRecord:
+    event = entry.event
+    if isinstance(event, ev.RunStarted):
+        assert entry.run is not None
+        return RunRecord(
+            entry.run, entry.seq, entry.at, entry.origin, event, event.params, event.model
+        )
+    assert run is not None
+    match event:
+        case ev.ParamsLogged():
+            return replace(run, params=run.params | event.params)
+        case ev.CvRecorded():
+            return replace(
+                run,
+                params=run.params | event.params,
+                model=event.model or run.model,
+                recorded=(*run.recorded, event),
+            )
+        case ev.RunEnded():
+            return replace(run, status=event.status, error=event.error)
+    return run
+
+
+def distinct(runs: Iterable[RunRecord]) -> list[RunRecord]:
+    firsts: dict[Hashable, RunRecord] = {}
+    for run in runs:
+        firsts.setdefault(run.identity, run)
+    return list(firsts.values())
+
+
+@dataclass(frozen=True)
+class Ranking:
+    metric: str
+    ranked: list[RunRecord]
+    """Best first. On a tie the earlier run leads."""
+    unranked: list[RunRecord]
+    """Failed or interrupted runs, and those without finite and comparable scores."""
+
+    @property
+    def winner(self) -> RunRecord | None:
+        return self.ranked[0] if self.ranked else None
+
+
+def rank(runs: Sequence[RunRecord], problem: Problem, metric: str | None = None) -> Ranking:
+    """Rank by `metric`; by default the study's, or if no run has that, the commonest."""
+    recorded = Counter(name for run in runs for name in run.cv)
+    if metric is not None:
+        metric = metric_name(metric)
+        if recorded and metric not in recorded:
+            raise BadInput(f"No run has CV scores for {metric!r}. {suggest(metric, recorded)}")
+    elif recorded and problem.metric not in recorded:
+        metric = recorded.most_common(1)[0][0]
+    metric = metric or problem.metric
+    ranked, unranked = [], []
+    for run in runs:
+        (unranked if why_unranked(run, problem, metric) else ranked).append(run)
+
+    def badness(run: RunRecord) -> float:
+        scores = run.cv[metric]
+        # Rounded, so that equal scores summed in another order still tie.
+        return float(f"{-scores.mean if scores.higher_is_better else scores.mean:.12g}")
+
+    return Ranking(metric, sorted(ranked, key=badness), unranked)
+
+
+def why_unranked(run: RunRecord, problem: Problem, metric: str) -> str | None:
+    scores = run.cv.get(metric)
+    if run.status in ("failed", "interrupted"):
+        return run.status
+    if scores is None:
+        return f"no CV {metric}"
+    if not scores.finite:
+        return "a fold score is not finite"
+    return None if scores.basis == problem.basis(metric) else "scored under other rules"

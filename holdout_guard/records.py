@@ -1,0 +1,251 @@
+"""The values that events carry. Their fields are part of the ledger's format.
+
+A field may be added, with a default. None may be renamed, removed or given another meaning.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from holdout_guard.problem import Label
+
+Role = Literal["test", "reserve", "fresh"]
+LookKind = Literal["scored", "opened", "declared"]
+Status = Literal["running", "finished", "failed", "interrupted"]
+Blob = str
+"""The SHA-256 of an encrypted blob, which is also its address."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Who did something, where, and with which code."""
+
+    who: str
+    host: str
+    script: str | None = None
+    commit: str | None = None
+    dirty: bool | None = None
+
+
+@dataclass(frozen=True)
+class Policy:
+    name: Literal["once", "counted"] = "once"
+    max_looks: int | None = None
+
+    @property
+    def budget(self) -> int | None:
+        return 1 if self.name == "once" else self.max_looks
+
+
+@dataclass(frozen=True)
+class Leaks:
+    """What a holdout has in common with the training rows, found without its labels."""
+
+    twins: int = 0
+    shared_groups: int = 0
+    later_training_rows: int = 0
+
+
+@dataclass(frozen=True)
+class Part:
+    """The stored rows of one side: the training rows, or one holdout."""
+
+    rows: int
+    features: Blob
+    labels: Blob
+    digest: str
+    classes: tuple[Label, ...] = ()
+    """How the study's classes are spelt in these rows, by code."""
+    relabelled: int = 0
+    leaks: Leaks = Leaks()
+    marks: tuple[str, ...] = ()
+    """Hashes by which a witness line is known to speak of the same data."""
+
+
+@dataclass(frozen=True)
+class HoldoutSpec:
+    id: str
+    name: str
+    role: Role
+    policy: Policy
+    rows: int
+    mark: str
+    """A hash of which rows these are, to tell holdouts of the same data apart in a witness."""
+    trained_share: float | None = None
+    """The share of these rows that an earlier split handed out for training."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a split was asked for."""
+
+    seed: int
+    test_size: int | float | None
+    reserve_size: int | float | None
+    group_duplicates: bool
+    ready_made: bool
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Split:
+    """One choice of sealed rows. Studies of the same data and target share it."""
+
+    id: str
+    family: str
+    """The id of the first split of this data and target. A re-split keeps it."""
+    plan: Plan
+    rows: int
+    holdouts: tuple[HoldoutSpec, ...]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that were named for each job. None where values, or nothing, were given."""
+
+    target: str | int | None = None
+    key: str | int | None = None
+    groups: str | int | None = None
+    time: str | int | None = None
+
+
+@dataclass(frozen=True)
+class Edition:
+    """The rows of a split as one call to `seal` gave them. Features may differ between editions."""
+
+    source: str
+    """A digest of the data as it was passed, by which unchanged data is known at once."""
+    columns: Columns
+    train: Part
+    holdouts: dict[str, Part]
+    notes: tuple[str, ...] = ()
+    exposes: tuple[str, ...] = ()
+    """The splits of other studies whose target is among these features."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """What is known of the estimator behind a run or a look."""
+
+    name: str
+    digest: str | None = None
+    """Of its class and parameters. None for an object that does not list its parameters."""
+
+
+@dataclass(frozen=True)
+class FoldScores:
+    folds: tuple[float, ...]
+    higher_is_better: bool
+    basis: str = ""
+    training: tuple[float, ...] = ()
+
+    @property
+    def finite(self) -> bool:
+        return all(map(math.isfinite, self.folds))
+
+    @property
+    def mean(self) -> float:
+        return sum(self.folds) / len(self.folds)
+
+    @property
+    def std(self) -> float:
+        """The population's (ddof=0), as in scikit-learn's `std_test_score`."""
+        mean = self.mean
+        return math.sqrt(sum((x - mean) * (x - mean) for x in self.folds) / len(self.folds))
+
+    @property
+    def training_mean(self) -> float | None:
+        return sum(self.training) / len(self.training) if self.training else None
+
+
+@dataclass(frozen=True)
+class Folds:
+    digest: str
+    """Equal for two runs only if every fold has the same rows."""
+    splitter: str
+    rows: int | None = None
+    """How many distinct rows were validated on."""
+    validation_share: float | None = None
+    """A fold's validation rows over its training rows."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    """Predictions that were put to a holdout, and all that was asked about them."""
+
+    blob: Blob
+    checksum: float
+    """A weighted mean of the predictions, which rules out most replays without reading them."""
+    digest: str
+    """Of the rounded predictions: how a witness tells looks apart."""
+    custom_metrics: tuple[str, ...] = ()
+    baseline: str | None = None
+
+
+@dataclass(frozen=True)
+class Confidence:
+    """A two-sided 95% interval."""
+
+    low: float
+    high: float
+    exact: bool
+
+
+@dataclass(frozen=True)
+class BaselineCheck:
+    name: str
+    score: float
+    p_value: float
+    level: float
+    beats: bool
+
+
+@dataclass(frozen=True)
+class CvCheck:
+    cv_score: float
+    optimism: float
+    """What picking this run as the CV winner is estimated to have added to `cv_score`."""
+    gap: float
+    threshold: float
+    alarm: bool
+
+
+@dataclass(frozen=True)
+class Scores:
+    """All that one set of predictions showed."""
+
+    rows: int
+    metrics: dict[str, float] = field(default_factory=dict)
+    classes: tuple[Label, ...] = ()
+    confusion: tuple[tuple[int, ...], ...] = ()
+    interval: Confidence | None = None
+    baseline: BaselineCheck | None = None
+    cv: CvCheck | None = None
+    without_twins: float | None = None
+    self_reported: bool = False
+
+
+@dataclass(frozen=True)
+class ThresholdPoint:
+    threshold: float
+    precision: float
+    recall: float
+    f1: float
+    mean_cost: float | None
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    points: tuple[ThresholdPoint, ...]
+    metric: str
+    best_threshold: float
+    best_score: float
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """What a run's pooled out-of-fold predictions show. Stored in a blob of its own."""
+
+    scores: Scores
+    positive: int | None
+    thresholds: Thresholds | None = None

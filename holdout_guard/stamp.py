@@ -1,0 +1,62 @@
+"""The stamp: how often a holdout was viewed, and what that means for its score."""
+
+from holdout_guard.history import History, HoldoutState
+from holdout_guard.phrases import capitalised, counted, times, title
+from holdout_guard.records import Part
+
+SLIGHT = 3
+"""The most looks after which a score is still called slightly optimistic."""
+USED_UP = 10
+"""From this many looks on, a holdout is called a validation set."""
+
+
+def stamp(history: History, state: HoldoutState, part: Part) -> str:
+    total = state.count + history.earlier_looks(state)
+    others = history.on_other_splits(state)
+    at_least = bool(state.exposed_by) or any(h.opened for h in (state, *others))
+    viewed = f"viewed {'at least ' * at_least}{times(total)}" if total else "never viewed"
+    sentences = [f"{capitalised(title(state.spec))} {viewed}{_consequence(total, at_least)}."]
+    if declared := sum(look.event.count for look in state.looks if look.event.kind == "declared"):
+        sentences.append(f"That includes {counted(declared, 'declared look')}.")
+    if missing := history.missing_looks(state):
+        sentences.append(f"That includes {counted(missing, 'earlier look')} that the ledger lacks.")
+    if others:
+        sentences.append(resplit_history(state, others))
+    if state.opened:
+        sentences.append("Its rows were handed out.")
+    if state.exposed_by:
+        sentences.append(f'Its labels were handed out as a feature of "{state.exposed_by[0]}".')
+    if state.overrides:
+        sentences.append("Reuse was allowed.")
+    if change := changes(state, part):
+        sentences.append(change)
+    return " ".join(sentences)
+
+
+def resplit_history(state: HoldoutState, others: list[HoldoutState]) -> str:
+    splits = len({other.split for other in others})
+    looks = counted(sum(other.count for other in others), "earlier look")
+    sentence = f"The data was re-split {times(splits)}, with {looks}"
+    if share := state.spec.trained_share:
+        sentence += f"; {share:.0%} of these rows were training rows before"
+    return sentence + "."
+
+
+def changes(state: HoldoutState, part: Part) -> str | None:
+    """What became of the sealed rows since they were first sealed."""
+    facts = []
+    if part.rows < state.spec.rows:
+        facts.append(f"{part.rows} of {state.spec.rows} sealed rows remain")
+    if part.relabelled:
+        facts.append(f"{part.relabelled} of {state.spec.rows} sealed rows changed label")
+    return "; ".join(facts) + "." if facts else None
+
+
+def _consequence(looks: int, at_least: bool) -> str:
+    if looks < 2:
+        return ""
+    if looks >= USED_UP:
+        return ", so it is used up: it has become a validation set, and the score is no test score"
+    if looks > SLIGHT:
+        return ", so the score is optimistic"
+    return f", so the score is {'at least ' * at_least}slightly optimistic"
