@@ -58,9 +58,6 @@ class Sealed(Event, kind="sealed"):
     split: Split
     edition: Edition
     problem: Problem
-    constant_score: float | None = None
-    """The primary metric of the best constant prediction, on the training rows."""
-    largest_class_share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -158,12 +155,14 @@ class Replayed(HoldoutEvent, kind="replayed"):
 
 @dataclass(frozen=True)
 class Corrected(HoldoutEvent, kind="corrected"):
-    """The best of a holdout's looks, less what picking it added, after `looks` looks in all."""
+    """What picking the best of a holdout's looks added to its score, after `looks` in all."""
 
     problem: Problem
     looks: int
     best: int
-    corrected: float
+    compared: int
+    """How many looks' predictions the optimism was estimated from."""
+    optimism: float
     bound: float | None
 
 

@@ -1,11 +1,12 @@
 """What the events add up to: every study's seals, and every holdout's looks."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from holdout_guard import events as ev
 from holdout_guard.errors import BadInput, suggest
-from holdout_guard.problem import Problem
+from holdout_guard.problem import Problem, oriented
 from holdout_guard.records import HoldoutSpec, Part, Policy, Scores, Submission
 
 
@@ -71,6 +72,20 @@ class HoldoutState:
 
     def look(self, seq: int) -> Look:
         return next(look for look in reversed(self.looks) if look.seq == seq)
+
+    def scored(self, problem: Problem) -> list[tuple[Look, float]]:
+        """The looks that have a value for the primary metric, with that value."""
+        shown = ((look, look.scores(problem)) for look in self.looks)
+        values = ((look, s.metrics.get(problem.metric, math.nan)) for look, s in shown if s)
+        return [(look, value) for look, value in values if math.isfinite(value)]
+
+    def best_look(self, problem: Problem) -> Look | None:
+        """Of equal ones, the earliest."""
+        scored = self.scored(problem)
+        return max(scored, key=lambda s: oriented(problem.metric, s[1]))[0] if scored else None
+
+    def correction(self, problem: Problem) -> ev.Corrected | None:
+        return next((c for c in reversed(self.corrections) if c.problem.scores_like(problem)), None)
 
 
 @dataclass(frozen=True)

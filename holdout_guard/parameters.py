@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import PurePath
-from types import CodeType
+from types import CellType, CodeType
 from typing import Any
 
 from holdout_guard.errors import BadInput
@@ -72,7 +72,10 @@ def plain(stored: Any) -> Any:
 
 
 def digest(*values: object) -> str:
-    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
+    hashed = hashlib.sha256()
+    for value in values:
+        hashed.update(hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).digest())
+    return hashed.hexdigest()[:32]
 
 
 def _hashable(key: Any) -> Any:
@@ -96,8 +99,8 @@ def _describe(value: Any, depth: int) -> str:
         bound = store([value.args, value.keywords], depth + 1)
         return f"{store(value.func, depth + 1)}#{digest(bound)[:8]}"
     if getattr(value, "__name__", None) == "<lambda>" or getattr(value, "__closure__", None):
-        cells = [store(_contents(cell), depth + 10) for cell in value.__closure__ or ()]
-        defaults = store(value.__defaults__, depth + 10)
+        cells = [store(_constant_in(cell), depth + 1) for cell in value.__closure__ or ()]
+        defaults = store(value.__defaults__, depth + 1)
         return f"{value.__name__}#{digest(_code(value.__code__), defaults, cells)[:8]}"
     if callable(value) and hasattr(value, "__name__"):
         return str(value.__name__)
@@ -119,8 +122,10 @@ def _code(code: CodeType) -> tuple[object, ...]:
     return (code.co_code, code.co_names, constants)
 
 
-def _contents(cell: Any) -> Any:
+def _constant_in(cell: CellType) -> Any:
+    """A closure's variable, unless it could change while the function stays the same."""
     try:
-        return cell.cell_contents
+        value = cell.cell_contents
     except ValueError:
         return None
+    return value if isinstance(value, int | float | str | tuple) else None

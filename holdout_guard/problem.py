@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from holdout_guard.errors import BadInput, suggest
+
 Task = Literal["binary", "multiclass", "regression"]
 Label = bool | int | float | str
 
@@ -75,6 +77,11 @@ class Problem:
     @property
     def known_metrics(self) -> tuple[str, ...]:
         return metrics_for(self.task, with_costs=bool(self.costs))
+
+    def unknown_metric(self, given: str) -> BadInput:
+        averaged = [name for name in self.known_metrics if name.startswith(f"{given}_")]
+        way_on = f"Did you mean {averaged[0]!r}?" if averaged else suggest(given, self.known_metrics)
+        return BadInput(f"{given!r} is not a metric of this {self.task} study. {way_on}")
 
     def basis(self, metric: str) -> str:
         """What a metric's values depend on. Only scores with an equal basis may be compared."""

@@ -27,7 +27,8 @@ class RunRecord:
 
     @property
     def name(self) -> str:
-        return self.started.name
+        """A run that was given no name takes its model's."""
+        return self.started.name or (self.model.name if self.model else "run")
 
     @cached_property
     def cv(self) -> dict[str, FoldScores]:
@@ -71,6 +72,35 @@ class RunBook:
     def first_of(self, id_: int) -> RunRecord:
         """The first time that this run was made."""
         return self._firsts[self.runs[id_].identity]
+
+    def find(self, split: str, reference: int | str) -> RunRecord | None:
+        """The run with this id, or the latest of this name, one with CV scores before others."""
+        if isinstance(reference, int):
+            return self.runs.get(reference)
+        named = (r for r in self.runs.values() if r.name == reference and r.started.split == split)
+        return max(named, key=lambda run: (bool(run.cv), run.id), default=None)
+
+    def of_model(self, split: str, model: Model | None, inputs: str | None) -> RunRecord | None:
+        """The run with this estimator class and these parameters, on the same columns if any."""
+        if model is None or model.digest is None:
+            return None
+
+        def aptness(run: RunRecord) -> tuple[bool, bool, bool, int]:
+            same_columns = any(event.inputs == inputs for event in run.recorded)
+            return bool(run.cv), same_columns, run.status in ("running", "finished"), run.id
+
+        alike = (r for r in self.runs.values() if r.model == model and r.started.split == split)
+        return max(alike, key=aptness, default=None)
+
+    def cross_validated(self, look: ev.Looked) -> RunRecord | None:
+        """The run whose CV scores speak for a look: its own, or else one of the same model."""
+        own = self.runs.get(look.run or 0)
+        if own is None:
+            return None
+        if not own.cv or (own.model and look.model and own.model != look.model):
+            alike = self.of_model(own.started.split, look.model, look.inputs)
+            own = alike if alike and alike.cv else own
+        return self.first_of(own.id) if own.cv else None
 
     @cached_property
     def _firsts(self) -> dict[Hashable, RunRecord]:
@@ -118,6 +148,12 @@ class Ranking:
     @property
     def winner(self) -> RunRecord | None:
         return self.ranked[0] if self.ranked else None
+
+    def on_winners_folds(self) -> list[RunRecord]:
+        """The ranked runs, best first, that can be compared with the winner fold by fold."""
+        folds = [run.source_of(self.metric).folds for run in self.ranked]
+        digests = [each.digest if each else None for each in folds]
+        return [run for run, d in zip(self.ranked, digests, strict=True) if d and d == digests[0]]
 
 
 def rank(runs: Sequence[RunRecord], problem: Problem, metric: str | None = None) -> Ranking:

@@ -119,8 +119,8 @@ class Edition:
     train: Part
     holdouts: dict[str, Part]
     notes: tuple[str, ...] = ()
-    exposes: tuple[str, ...] = ()
-    """The splits of other studies whose target is among these features."""
+    exposes: dict[str, str] = field(default_factory=dict)
+    """The features that hold another study's target, by that study's split."""
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,9 @@ class FoldScores:
     higher_is_better: bool
     basis: str = ""
     training: tuple[float, ...] = ()
+    """Scores on the rows that were fitted. They estimate nothing."""
+    constant: float | None = None
+    """What the best constant prediction scores on the training rows."""
 
     @property
     def finite(self) -> bool:
@@ -176,8 +179,6 @@ class Submission:
     blob: Blob
     checksum: float
     """A weighted mean of the predictions, which rules out most replays without reading them."""
-    digest: str
-    """Of the rounded predictions: how a witness tells looks apart."""
     custom_metrics: tuple[str, ...] = ()
     baseline: str | None = None
 
@@ -193,7 +194,8 @@ class Confidence:
 
 @dataclass(frozen=True)
 class BaselineCheck:
-    name: str
+    name: str | None
+    """None for the best constant prediction."""
     score: float
     p_value: float
     level: float
@@ -202,6 +204,7 @@ class BaselineCheck:
 
 @dataclass(frozen=True)
 class CvCheck:
+    metric: str
     cv_score: float
     optimism: float
     """What picking this run as the CV winner is estimated to have added to `cv_score`."""
@@ -217,7 +220,8 @@ class Scores:
     rows: int
     metrics: dict[str, float] = field(default_factory=dict)
     classes: tuple[Label, ...] = ()
-    confusion: tuple[tuple[int, ...], ...] = ()
+    confusion: tuple[tuple[int, int, int], ...] = ()
+    """The cells that are not 0: the actual class's code, the predicted one's, and the count."""
     interval: Confidence | None = None
     baseline: BaselineCheck | None = None
     cv: CvCheck | None = None

@@ -34,6 +34,8 @@ class Dataset:
     trained: NDArray[np.bool_] | None = None
     """The rows that an earlier split handed out for training."""
     relabelled: NDArray[np.bool_] | None = None
+    twins: NDArray[np.bool_] | None = None
+    """The rows of a holdout that have a surprising twin among the training rows."""
 
     def __len__(self) -> int:
         return containers.length(self.X)

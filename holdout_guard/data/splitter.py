@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -73,6 +73,14 @@ class Splitter:
             "time-ordered": structure.time is not None,
         }
         return " ".join([*(kind for kind, on in kinds.items() if on), f"{self.n_splits}-fold"])
+
+    def with_groups(self, X: Any, y: Any, groups: Any) -> "Splitter":
+        """For these rows, with other groups than the study's."""
+        values = containers.as_array(groups)
+        if values.shape != (containers.length(X),):
+            raise BadInput(f"X has {containers.length(X)} rows, but groups the shape {values.shape}.")
+        structure = replace(self._structure, units=None).of(X, y)
+        return Splitter(replace(structure, units=pd.factorize(values)[0]), self.n_splits, self._seed)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.n_splits

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn import config_context, metrics
 
 from holdout_guard.evaluation.predictions import Predictions
 from holdout_guard.problem import COST_METRICS, Problem
+from holdout_guard.records import Scores
 
 _PLAIN = {
     "accuracy": metrics.accuracy_score,
@@ -40,6 +42,18 @@ def measure(
             for name in names
             if predictions.supports(name)
         }
+
+
+def summary(
+    problem: Problem, names: Iterable[str], truth: NDArray[Any], predictions: Predictions
+) -> Scores:
+    """The metrics with the confusion matrix."""
+    scores = Scores(len(truth), measure(problem, dict.fromkeys(names), truth, predictions))
+    if problem.task == "regression":
+        return scores
+    counts = confusion_counts(problem, truth, predictions.values)
+    cells = tuple((int(a), int(p), int(counts[a, p])) for a, p in np.argwhere(counts))
+    return replace(scores, classes=problem.classes, confusion=cells)
 
 
 def confusion_counts(

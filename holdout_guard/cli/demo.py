@@ -1,0 +1,98 @@
+"""`guard demo`: the whole story, in a ledger of its own."""
+
+import tempfile
+import warnings
+from pathlib import Path
+
+import click
+
+from holdout_guard.cli.options import echo, ledger_option
+from holdout_guard.errors import BadInput, GuardWarning, HoldoutSpent
+
+
+@click.command(epilog="Example: guard demo playground")
+@click.argument("folder", required=False, type=click.Path(file_okay=False, path_type=Path))
+@ledger_option
+def demo(folder: Path | None, ledger: str | None) -> None:
+    """The whole story, on data that comes with scikit-learn.
+
+    Its ledger is thrown away, unless FOLDER or --ledger names a new place to keep it.
+    """
+    from holdout_guard.ledger import witness
+    from holdout_guard.ledger.location import FOLDER, locate
+    from holdout_guard.ledger.store import Ledger
+
+    with tempfile.TemporaryDirectory() as scratch, witness.scratch_state(Path(scratch)):
+        path = locate(ledger or (folder or Path(scratch)) / FOLDER / "ledger.db")
+        found = Ledger.find(path)
+        if found and set(found.history().seals) - {"demo"}:
+            raise BadInput(f"The ledger at {path} holds real studies. Give the demo a new folder.")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", GuardWarning)  # The results' stamps say the same.
+            _story(path)
+    if folder or ledger:
+        echo(f"\nThe ledger is kept. Try: guard runs --ledger {path}")
+
+
+def _story(ledger: Path) -> None:
+    from sklearn.datasets import load_breast_cancer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.neighbors import KNeighborsClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.tree import DecisionTreeClassifier
+
+    from holdout_guard.opening import seal
+
+    _step("1. Seal a test set and a reserve. Only the training rows are handed out.")
+    cancer = load_breast_cancer(as_frame=True)
+    diagnosis = cancer.target.map(dict(enumerate(map(str, cancer.target_names))))
+    study = seal(
+        "demo", cancer.data, diagnosis, reserve_size=0.2, positive="malignant", goal=0.9, ledger=ledger
+    )
+    X, y = study.train
+    echo(f"{len(X)} training rows, {study.test.rows} test rows, {study.reserve.rows} in reserve.")
+
+    _step("2. Choose a model by cross-validation, as often as you like.")
+    models = {
+        "tree": DecisionTreeClassifier(max_depth=3, random_state=0),
+        "neighbours": make_pipeline(StandardScaler(), KNeighborsClassifier()),
+        "logistic": make_pipeline(StandardScaler(), LogisticRegression()),
+    }
+    for name, model in models.items():
+        with study.run(name) as run:
+            echo(f"{name:<12}CV accuracy {run.cross_validate(model)['accuracy'].mean:.3f}")
+    best = study.best().name
+    winner = models.pop(best).fit(X, y)
+    rival = next(iter(models.values())).fit(X, y)
+
+    _step(f'3. Look once, with the winner, "{best}".')
+    _say(study.test.evaluate(winner, reason="final estimate"))
+    _step("4. The same predictions again are a replay, which is free.")
+    _say(study.test.evaluate(winner))
+
+    _step("5. Another model is refused.")
+    try:
+        _say(study.test.evaluate(rival))
+        echo("Here it was a replay: this ledger has been through the demo before.")
+    except HoldoutSpent as refusal:
+        echo(f"HoldoutSpent: {refusal}")
+
+    _step("6. You can reuse the test set, but every number will say so.")
+    study.test.allow_reuse(reason="curious about another model")
+    _say(study.test.evaluate(rival))
+    _step("7. The reserve gives one clean number, and the final model is refitted on all rows.")
+    _say(study.reserve.evaluate(winner, reason="before deployment"))
+    study.refit(winner)
+    _step("8. guard report\n")
+    echo(str(study.report()))
+
+
+def _step(text: str) -> None:
+    click.secho(f"\n{text}", bold=True)
+
+
+def _say(result: object) -> None:
+    from holdout_guard.report.document import Paragraph, as_text
+
+    echo(as_text([Paragraph(str(result))]))

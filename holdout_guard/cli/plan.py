@@ -1,0 +1,58 @@
+"""`guard plan`: how many test rows a question needs."""
+
+import click
+
+from holdout_guard.cli.options import as_json, echo, format_option, ledger_option
+from holdout_guard.errors import BadInput
+
+
+@click.command(epilog="Example: guard plan --accuracy 0.8 --margin 0.02 --looks 5")
+@click.option("--margin", type=float, help="How far below the score its 95% lower bound may lie.")
+@click.option("--accuracy", type=float, default=0.8, show_default=True, help="The score you expect.")
+@click.option("--gain", type=float, help="The gain in accuracy over a baseline that is to be shown.")
+@click.option(
+    "--differing",
+    type=float,
+    help="The share of rows on which the two models differ.  [default: twice the gain]",
+)
+@click.option("--looks", type=click.IntRange(1, 10**6), default=1, show_default=True, help="The look budget.")
+@format_option("json")
+@ledger_option
+def plan(
+    margin: float | None,
+    accuracy: float,
+    gain: float | None,
+    differing: float | None,
+    looks: int,
+    format_: str,
+    ledger: str | None,
+) -> None:
+    """How many test rows a margin or a gain needs.
+
+    Without either, it answers for a margin of 0.02 and a gain of 0.05. It reads no ledger.
+    """
+    from holdout_guard.evaluation.planning import rows_for_gain, rows_for_margin
+    from holdout_guard.phrases import counted
+    from holdout_guard.report.document import Paragraph, as_text
+
+    if differing is not None and gain is None:
+        raise BadInput("--differing belongs to a gain. Give --gain too.")
+    if margin is None and gain is None:
+        margin, gain = 0.02, 0.05
+    answers: dict[str, object] = {"looks": looks, "margin": None, "gain": None}
+    budget, sentences = f"with a budget of {counted(looks, 'look')}", []
+    if margin is not None:
+        rows = rows_for_margin(accuracy, margin, looks)
+        answers["margin"] = {"rows": rows, "margin": margin, "accuracy": accuracy}
+        sentences.append(
+            f"{rows} rows put the 95% lower bound within {margin:g} of an accuracy of {accuracy:g}, {budget}."
+        )
+    if gain is not None:
+        differing = min(1.0, 2 * gain) if differing is None else differing
+        rows = rows_for_gain(gain, differing, looks)
+        answers["gain"] = {"rows": rows, "gain": gain, "differing": differing}
+        sentences.append(
+            f"{rows} rows show a true gain of {gain:g} four times in five, when {differing:g} of "
+            f"the predictions differ, {budget}."
+        )
+    echo(as_json(answers) if format_ == "json" else as_text(map(Paragraph, sentences)))

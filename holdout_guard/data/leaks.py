@@ -1,0 +1,50 @@
+"""What sealed rows have in common with rows that a model learns from. No label is needed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from holdout_guard.data.dataset import Dataset
+from holdout_guard.data.fingerprints import value_hashes
+from holdout_guard.data.twins import surprising_twins, twin_of
+from holdout_guard.records import Leaks
+
+
+def find_keys(known: NDArray[Any], keys: NDArray[Any]) -> NDArray[np.int64]:
+    """Each key's position among the known ones, or -1. 7, 7.0 and a category 7 are one key."""
+    if known.dtype != keys.dtype:
+        hashed = value_hashes(known), value_hashes(keys)
+        if all(pd.Index(hashes).is_unique for hashes in hashed):
+            known, keys = hashed
+    return np.asarray(pd.Index(known).get_indexer(pd.Index(keys)), dtype=np.int64)
+
+
+def between(train: Dataset, holdout: Dataset) -> tuple[Leaks, NDArray[np.bool_]]:
+    """The counts, and which of the holdout's rows have a surprising twin in training."""
+    twins = surprising_twins(train.X, holdout.X)
+    shared = later = 0
+    if train.groups is not None and holdout.groups is not None:
+        shared = len(np.intersect1d(value_hashes(train.groups), value_hashes(holdout.groups)))
+    if train.time is not None and holdout.time is not None:
+        later = int((train.time >= holdout.time.min()).sum())
+    return Leaks(int(twins.sum()), shared, later), twins
+
+
+def sealed_among(X: Any, train: Any, sealed: Any) -> NDArray[np.bool_]:
+    """The rows of X that are sealed rows, beyond the twins that the training rows have.
+
+    One row may equal a sealed one by chance, as after imputing. So it counts only if that is
+    surprising, or if X holds most of the sealed rows that can be told from training rows.
+    """
+    twin = twin_of(sealed, X)
+    suspect: NDArray[np.bool_] = twin >= 0
+    if suspect.any():
+        suspect &= twin_of(train, X) < 0
+    if not suspect.any():
+        return suspect
+    telling = np.unique(twin_of(sealed, sealed)[twin_of(train, sealed) < 0])
+    if len(np.unique(twin[suspect])) >= max(3, len(telling) / 2):
+        return suspect
+    return suspect & surprising_twins(sealed, X)

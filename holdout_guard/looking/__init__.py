@@ -1,0 +1,1 @@
+"""Looking: from predictions to a committed look, and only then to its scores."""

@@ -1,0 +1,98 @@
+"""Fits the final model on the training rows and the viewed holdouts, which retires them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from holdout_guard import events as ev
+from holdout_guard import stored
+from holdout_guard.data import containers, dataset, labels
+from holdout_guard.data.dataset import Dataset
+from holdout_guard.errors import BadInput, LeakError
+from holdout_guard.evaluation import estimators
+from holdout_guard.handle import Handle
+from holdout_guard.history import History, Look
+from holdout_guard.looking.access import Access
+from holdout_guard.looking.attempt import transformed
+from holdout_guard.phrases import accessor, title
+from holdout_guard.policy import Refusal
+from holdout_guard.records import Model, Part
+
+
+def refit(
+    handle: Handle, estimator: Any, run: int | str | None, names: Iterable[str], transform: Any
+) -> Any:
+    if not hasattr(estimator, "fit") or isinstance(estimator, type):
+        raise BadInput(f"refit() takes an estimator, not {type(estimator).__name__}.")
+    final = clone(estimators.chosen(estimator), safe=False)
+    history = handle.ledger.history()
+    holdouts = handle.holdouts(history)
+    for name in names:
+        if not holdouts[name].count:
+            spec = holdouts[name].spec
+            message = (
+                f'The {title(spec)} of "{handle.name}" was never viewed, and fitting on it would '
+                f"waste it. Score the model first: {accessor(spec)}.evaluate(model, reason=...)"
+            )
+            raise Access(handle, name).refuse(Refusal("unviewed", LeakError(message)), "refit")
+    asked = tuple(sorted({holdouts[name].spec.id for name in names}))
+    event = _event(handle, history, estimators.identify(estimator), run, asked)
+    accesses = [Access(handle, name) for name, h in holdouts.items() if h.spec.id in event.parts]
+    with accesses[0].free_of_charge("refit"):
+        pieces = [
+            dataset.conform(f'the holdout "{a.name}"', a.features(a.view()), handle.train.X).X
+            for a in accesses
+        ]
+        X = transformed(containers.concatenate([handle.train.X, *pieces]), transform)
+    with handle.write() as writer:
+        same = [refit.seq for refit in writer.history().refits if refit.event == event]
+        seq = same[0] if same else writer.append(event).seq
+    permit = handle.ledger.permit(seq)
+    ys = [_respelt(handle, stored.labelled(handle.ledger, p, permit), p) for p in event.parts.values()]
+    final.fit(X, containers.concatenate([handle.train.y, *ys]))
+    return final
+
+
+def _event(
+    handle: Handle, history: History, model: Model, run: int | str | None, asked: tuple[str, ...]
+) -> ev.Refitted:
+    """The refit to record. A repeated one keeps the look and the holdouts of its first time."""
+    holdouts = {state.spec.id: state for state in handle.holdouts(history).values()}
+    looks = [look.seq for h in holdouts.values() for look in h.looks if _is_for(handle, look, model, run)]
+    if not looks:
+        subject = f"the run {run!r}" if run is not None else f"a {model.name} with these parameters"
+        raise BadInput(
+            f'No holdout of "{handle.name}" has scored {subject}, so the refitted model would '
+            "have no estimate. Evaluate it first, or name the look's run with run=."
+        )
+    ids, look = [id_ for id_, state in holdouts.items() if state.count], max(looks)
+    for earlier in (refit.event for refit in reversed(history.refits)):
+        if (earlier.model, earlier.asked) == (model, asked) and earlier.look in looks:
+            if earlier.parts.keys() <= holdouts.keys():
+                ids, look = list(earlier.parts), earlier.look
+    parts = {id_: handle.part(holdouts[id_]) for id_ in ids}
+    return ev.Refitted(handle.sealed.split.family, model, look, asked, parts)
+
+
+def _is_for(handle: Handle, look: Look, model: Model, run: int | str | None) -> bool:
+    """A replay counts: its model gave the very predictions that the look scored."""
+    accesses: list[ev.Looked | ev.Replayed] = [look.event, *look.replays]
+    if run is None:
+        return any(access.model == model for access in accesses)
+    book = handle.ledger.runs(handle.name)
+    runs = [book.runs[access.run] for access in accesses if access.run in book.runs and access.run]
+    if isinstance(run, str):
+        return any(each.name == run for each in runs)
+    return any(book.first_of(each.id) == book.first_of(run) for each in runs)
+
+
+def _respelt(handle: Handle, rows: Dataset, part: Part) -> Any:
+    """A holdout's labels as the training rows have theirs, which may have been recoded since."""
+    problem, y = handle.sealed.problem, rows.y
+    if part.classes != problem.classes[: len(part.classes)] and problem.classes:
+        codes = labels.truth_of(rows.labels, replace(problem, classes=part.classes))
+        y = np.where(codes < 0, rows.labels, labels.decode(codes, problem))
+    return containers.like(handle.train.y, y)

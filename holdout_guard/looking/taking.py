@@ -1,0 +1,177 @@
+"""Takes a look. The rule is checked and the look written in one transaction."""
+
+import secrets
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from holdout_guard import events as ev
+from holdout_guard import policy
+from holdout_guard.evaluation.predictions import TOLERANCE
+from holdout_guard.history import Look
+from holdout_guard.ledger.origin import library_versions
+from holdout_guard.ledger.store import Writer
+from holdout_guard.looking.access import Access, View
+from holdout_guard.looking.attempt import Attempt, token
+from holdout_guard.records import LookKind, Submission
+from holdout_guard.stored import Kept
+
+
+@dataclass(frozen=True)
+class Purpose:
+    call: str
+    reason: str | None
+    run: int | str | None
+    """A run's id, or the name of one that may not exist yet."""
+
+
+@dataclass(frozen=True)
+class Taken:
+    look: int
+    replay: bool = False
+
+
+def take(access: Access, purpose: Purpose, attempt: Attempt | None) -> Taken:
+    """A look with predictions, or without them one that opens the rows."""
+    handle, model = access.handle, attempt.model if attempt else None
+    offer = _Offer.of(attempt, handle.scale) if attempt else None
+    with handle.write() as writer:
+        writer.hear_witnesses()
+        view = access.view(writer)
+        id_ = view.state.spec.id
+        if offer and (earlier := _replayed(access, writer, view, offer)):
+            run = purpose.run if isinstance(purpose.run, int) else _named(access, writer, purpose.run)
+            writer.append(ev.Replayed(id_, earlier.seq, purpose.reason, model, run))
+            return Taken(earlier.seq, replay=True)
+
+        def run_name(look: Look) -> str | None:
+            run = writer.runs(look.study).runs.get(look.event.run or 0)
+            return run.name if run else None
+
+        refusal = policy.spent(
+            handle.name, view.state, view.holdouts, run_name, model=model, opening=purpose.call == "open"
+        )
+        if refusal is None:
+            return Taken(writer.append(_look(access, writer, view, purpose, offer)).seq)
+        writer.append(ev.Refused(id_, purpose.call, refusal.rule, purpose.reason, model))
+    raise refusal.error
+
+
+def attach(access: Access, look: int, attempt: Attempt) -> None:
+    """Make predictions part of the look that opened the rows."""
+    offer = _Offer.of(attempt, access.handle.scale)
+    with access.handle.write() as writer:
+        id_ = access.view(writer).state.spec.id
+        writer.append(ev.Submitted(id_, look, offer.store(writer)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Offer:
+    attempt: Attempt
+    scale: float
+    checksum: float
+    token: str
+
+    @classmethod
+    def of(cls, attempt: Attempt, scale: float) -> "_Offer":
+        kept = attempt.kept
+        weights = (kept.rows * 0.6180339887498949) % 1
+        checksum = float(np.mean(weights * kept.predictions.values))
+        return cls(attempt, scale, checksum, token(attempt, scale))
+
+    def store(self, writer: Writer) -> Submission:
+        blob, attempt = self.attempt.kept.encrypted(), self.attempt
+        writer.put(blob)
+        return Submission(blob.digest, self.checksum, tuple(attempt.asked.custom), attempt.baseline)
+
+
+def _replayed(access: Access, writer: Writer, view: View, offer: _Offer) -> Look | None:
+    """The first look that showed all that is asked now."""
+    asked = offer.attempt.kept
+    slack = TOLERANCE * offer.scale + 1e-9 * (1 + abs(offer.checksum))
+    for look in view.state.looks:
+        submission, part = look.submission, look.event.part
+        if not submission or not part or not set(offer.attempt.asked.custom) <= set(submission.custom_metrics):
+            continue
+        if part.rows == len(asked.rows) and abs(submission.checksum - offer.checksum) > slack:
+            continue
+        known = on_rows(access.kept(submission.blob, writer), asked.rows)
+        if known and known.predictions.covers(asked.predictions, offer.scale):
+            if not asked.baseline or (known.baseline and known.baseline.covers(asked.baseline, offer.scale)):
+                return look
+    return None
+
+
+def on_rows(kept: Kept, rows: Any) -> Kept | None:
+    """The predictions for these rows, if there are any for each."""
+    if np.array_equal(kept.rows, rows):
+        return kept
+    positions = pd.Index(kept.rows).get_indexer(rows)
+    return kept.take(positions) if (positions >= 0).all() else None
+
+
+def _look(access: Access, writer: Writer, view: View, purpose: Purpose, offer: _Offer | None) -> ev.Looked:
+    kind: LookKind = "scored" if purpose.call in ("evaluate", "score") else "opened"
+    run = _run_of(access, writer, purpose, offer.attempt if offer else None)
+    look = ev.Looked(
+        view.state.spec.id, kind, purpose.reason, part=view.part, run=run, token=secrets.token_hex(16)
+    )
+    if offer is None:
+        return look
+    return replace(
+        look,
+        model=offer.attempt.model,
+        inputs=offer.attempt.inputs,
+        submission=offer.store(writer),
+        excess_rows=_excess_rows(access, view, offer.attempt.rows_seen),
+        token=offer.token,
+    )
+
+
+def _named(access: Access, writer: Writer, name: str | None) -> int | None:
+    run = writer.runs(access.handle.name).find(access.handle.split, name) if name else None
+    return run.id if run else None
+
+
+def _run_of(access: Access, writer: Writer, purpose: Purpose, attempt: Attempt | None) -> int | None:
+    """The run that was named, or the one with the same model, or else a new one."""
+    handle, model = access.handle, attempt.model if attempt else None
+    if isinstance(purpose.run, int):
+        return purpose.run
+    if attempt is None:
+        return None
+    book = writer.runs(handle.name)
+    if purpose.run:
+        found = book.find(handle.split, purpose.run)
+    else:
+        found = book.of_model(handle.split, model, attempt.inputs)
+    if found:
+        return found.id
+    id_, name = writer.next_run_id(), purpose.run or (model.name if model else "predictions")
+    started = ev.RunStarted(name, handle.split, attempt.params, model=model, versions=library_versions())
+    writer.append(started, id_)
+    writer.append(ev.RunEnded("finished"), id_)
+    return id_
+
+
+def _excess_rows(access: Access, view: View, seen: int | None) -> int | None:
+    """Rows beyond the training rows that neither a refit nor resampling explains."""
+    handle = access.handle
+    seals = [s for s in view.history.seals[handle.name] if s.split.id == handle.split]
+    sizes = {sealed.edition.train.rows for sealed in seals}
+    train = handle.sealed.edition.train.rows
+    everything = train + sum(handle.part(state).rows for state in view.holdouts.values())
+    # More rows than the study has can only have been made up, by resampling or augmenting.
+    if seen is None or seen in sizes or not train < seen <= everything:
+        return None
+    for refit in view.history.refits:
+        added = sum(part.rows for part in refit.event.parts.values())
+        if view.state.spec.id not in refit.event.parts and seen - added in sizes:
+            return None
+    if view.problem.task != "regression" and seen != everything:
+        counts = np.bincount(handle.train_truth)
+        if seen == counts.max() * np.count_nonzero(counts):
+            return None
+    return seen - train

@@ -1,0 +1,34 @@
+"""The ranking as CSV."""
+
+import csv
+import io
+import math
+from typing import Any
+
+from holdout_guard import parameters
+from holdout_guard.ranking import Ranking
+from holdout_guard.report.document import printable
+from holdout_guard.report.model import run_rows
+
+
+def ranking(ranked: Ranking, limit: int | None) -> str:
+    records = []
+    for row in run_rows(ranked, limit):
+        run = row.record
+        record: dict[str, Any] = {"rank": row.rank, "id": run.id, "name": run.name, "status": run.status}
+        for metric, cv in run.cv.items():
+            record |= {f"{metric}_mean": cv.mean, f"{metric}_std": cv.std}
+        records.append(record | {f"param_{k}": parameters.plain(v) for k, v in run.params.items()})
+    names = dict.fromkeys(("rank", "id", "name", "status", *(name for r in records for name in r)))
+    header = sorted(names, key=lambda name: name.startswith("param_"))
+    text = io.StringIO()
+    rows = [header, *([record.get(name) for name in header] for record in records)]
+    csv.writer(text, lineterminator="\n").writerows([_cell(value) for value in row] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        # A spreadsheet would run text that begins like a formula.
+        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,113 @@
+"""Headings, paragraphs, lists and tables, written out as plain text or as Markdown."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len, set_cell_size
+
+WIDTH = 80
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
+_KEEP_TOGETHER = re.compile(r"never viewed|viewed (at least )?(once|twice|\d+ times)|\w+ optimistic")
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    strong: bool = False
+
+
+@dataclass(frozen=True)
+class Items:
+    """Each item is a label and its text."""
+
+    items: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    flexible: tuple[int, ...] = ()
+    """The columns that may be cut to fit the width. Numbers never are."""
+
+
+Block = Heading | Paragraph | Items | Table
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that no name or reason can act on a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def as_text(blocks: Iterable[Block]) -> str:
+    lines: list[str] = []
+    indent, spaced = "", False
+    for block in blocks:
+        lines += [""] * spaced
+        spaced = not isinstance(block, Heading) or block.level == 1
+        match block:
+            case Heading(text, level):
+                lines += [*_wrap(text), *["=" * min(WIDTH, cell_len(text))] * (level == 1)]
+                indent = "  " * (level > 1)
+            case Paragraph(text):
+                lines += _wrap(text, indent)
+            case Items(items):
+                for label, text in items:
+                    lines += _wrap(f"{label} {text}", indent, indent + "  ")
+            case Table():
+                lines += _text_table(block)
+    return "\n".join(lines)
+
+
+def as_markdown(blocks: Iterable[Block]) -> str:
+    parts = []
+    for block in blocks:
+        match block:
+            case Heading(text, level):
+                parts.append(f"{'#' * level} {_escape(text)}")
+            case Paragraph(text, strong):
+                parts.append(f"**{_escape(text)}**" if strong else _escape(text))
+            case Items(items):
+                parts.append("\n".join(f"- **{_escape(a)}** {_escape(b)}" for a, b in items))
+            case Table(header, rows):
+                cells = [[_escape(cell) for cell in row] for row in (header, *rows)]
+                cells.insert(1, ["---"] * len(header))
+                parts.append("\n".join(f"| {' | '.join(row)} |" for row in cells))
+    return "\n\n".join(parts) + "\n"
+
+
+def _escape(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text))
+
+
+def _wrap(text: str, first: str = "", later: str | None = None) -> list[str]:
+    # A count is never broken across lines, so that it can be searched for.
+    glued = _KEEP_TOGETHER.sub(lambda found: found[0].replace(" ", "\0"), printable(text))
+    lines = textwrap.wrap(
+        glued, WIDTH, initial_indent=first, subsequent_indent=later or first, break_on_hyphens=False
+    )
+    return [line.replace("\0", " ") for line in lines]
+
+
+def _text_table(table: Table) -> list[str]:
+    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    while table.flexible and sum(widths) + 2 * len(widths) > WIDTH:
+        widest = max(table.flexible, key=widths.__getitem__)
+        if widths[widest] <= 8:
+            break
+        widths[widest] -= 1
+
+    def fitted(cell: str, width: int) -> str:
+        return set_cell_size(cell, width) if cell_len(cell) <= width else set_cell_size(cell, width - 2) + ".."
+
+    return ["  " + "  ".join(map(fitted, row, widths)).rstrip() for row in rows]

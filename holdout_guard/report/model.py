@@ -1,0 +1,111 @@
+"""All that a report says. Every format renders this one model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from holdout_guard.audit.case import Case
+from holdout_guard.audit.findings import Finding, findings
+from holdout_guard.audit.reuse import Price, price_of_reuse
+from holdout_guard.audit.verdicts import Verdicts, verdicts
+from holdout_guard.folds import distinguishable
+from holdout_guard.history import HoldoutState, Look, part_of
+from holdout_guard.ledger.store import Ledger
+from holdout_guard.phrases import accessor
+from holdout_guard.policy import looks_left
+from holdout_guard.ranking import Ranking, RunRecord
+
+
+@dataclass(frozen=True)
+class HoldoutRow:
+    state: HoldoutState
+    rows: int
+    earlier_looks: int
+    stamp: str
+    price: Price | None
+
+
+@dataclass(frozen=True)
+class RunRow:
+    record: RunRecord
+    rank: int | None
+    like_winner: bool | None
+    """Whether the folds cannot tell it from the winner. None where they cannot be compared."""
+
+
+@dataclass(frozen=True)
+class ReportModel:
+    case: Case
+    receipt: str
+
+    @classmethod
+    def read(cls, ledger: Ledger, study: str | None) -> "ReportModel":
+        with ledger.read() as reader:
+            return cls(Case.read(reader, study), reader.receipt())
+
+    @cached_property
+    def verdicts(self) -> Verdicts:
+        return verdicts(self.case)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return findings(self.case)
+
+    @cached_property
+    def holdouts(self) -> list[HoldoutRow]:
+        case = self.case
+        return [
+            HoldoutRow(
+                state,
+                part_of(case.sealed, state).rows,
+                case.history.earlier_looks(state),
+                case.stamp(state),
+                price_of_reuse(case, state),
+            )
+            for state in case.holdouts.values()
+        ]
+
+    @cached_property
+    def looks(self) -> list[tuple[HoldoutState, Look]]:
+        """In the order in which they were taken."""
+        pairs = [(state, look) for state in self.case.holdouts.values() for look in state.looks]
+        return sorted(pairs, key=lambda pair: pair[1].seq)
+
+    @property
+    def next_step(self) -> str:
+        case, estimate = self.case, self.case.estimate
+        test, reserve = case.holdouts["test"], case.holdouts.get("reserve")
+        if estimate is None and looks_left(test) != 0:
+            if case.ranking.winner is None:
+                return "Compare models by CV: study.run(name).cross_validate(model)"
+            return "When the choice is final, look once: study.test.evaluate(model)"
+        doubts = {"changed-after-look", "chosen-on-test", "trained-on-holdout", "budget-exceeded"}
+        worn = estimate is None or case.total_looks(estimate.holdout) > 1
+        if worn or any(f.code in doubts and f.severity != "note" for f in self.findings):
+            unviewed = [h for h in case.holdouts.values() if not case.total_looks(h) and h is not test]
+            way = accessor(unviewed[-1].spec) if unviewed else 'study.add_holdout("new", rows)'
+            reason = ', reason="..."' * (bool(unviewed) and unviewed[-1] is reserve)
+            return f"For a clean number, score the final model on unviewed rows: {way}.evaluate(model{reason})"
+        if any(finding.severity == "error" for finding in self.findings):
+            return "Mend the errors above before you quote the estimate."
+        if estimate and estimate.refitted:
+            return "Deploy the refitted model, and quote the estimate with its stamp."
+        return "Quote the estimate with its stamp. To deploy: study.refit(model)"
+
+
+def run_rows(ranking: Ranking, limit: int | None = None) -> list[RunRow]:
+    """Best first, and then the runs that cannot be ranked."""
+    comparable = {run.id for run in ranking.on_winners_folds()}
+    rows = [
+        RunRow(run, place, _like_winner(ranking, run) if run.id in comparable else None)
+        for place, run in enumerate(ranking.ranked[:limit], start=1)
+    ]
+    return [*rows, *(RunRow(run, None, None) for run in ranking.unranked[:limit])][:limit]
+
+
+def _like_winner(ranking: Ranking, run: RunRecord) -> bool | None:
+    winner, metric = ranking.ranked[0], ranking.metric
+    folds, best = run.source_of(metric).folds, winner.cv[metric].folds
+    if run is winner or not folds or len(best) < 2:
+        return None
+    share = folds.validation_share or 1 / (len(best) - 1)
+    return not distinguishable(best, run.cv[metric].folds, validation_share=share)

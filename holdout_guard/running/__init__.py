@@ -1,0 +1,1 @@
+"""Running: cross-validation, and scores that were worked out elsewhere."""

@@ -1,0 +1,216 @@
+"""Cross-validates an estimator, keeping what scikit-learn drops: the out-of-fold predictions."""
+
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn import model_selection
+from sklearn.utils.parallel import Parallel, delayed
+
+from holdout_guard import events as ev
+from holdout_guard import parameters
+from holdout_guard.data import containers, labels, leaks
+from holdout_guard.data.fingerprints import row_fingerprints
+from holdout_guard.data.splitter import Fold, Splitter, Structure
+from holdout_guard.errors import BadInput, LeakError, warn
+from holdout_guard.evaluation import estimators
+from holdout_guard.evaluation.metrics import measure, summary
+from holdout_guard.evaluation.predictions import Predictions
+from holdout_guard.evaluation.thresholds import trade_off
+from holdout_guard.handle import Handle
+from holdout_guard.ledger import chain, vault
+from holdout_guard.problem import NEED_PROBABILITIES, NEED_RANKING, Problem
+from holdout_guard.records import OutOfFold, ThresholdPoint, Thresholds
+from holdout_guard.running import folding
+from holdout_guard.running.logged import fold_scores
+from holdout_guard.running.scoring import ROW_MEANS, Wanted, wanted_by
+from holdout_guard.stored import Kept
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A cross-validation whose arguments are checked, before anything is fitted."""
+
+    handle: Handle
+    problem: Problem
+    estimator: Any
+    X: Any
+    y: Any
+    truth: NDArray[Any]
+    units: NDArray[np.int64] | None
+    cv: Any
+    folds: list[Fold]
+    wanted: dict[str, Wanted]
+
+    def run(self, name: str, n_jobs: int | None, params: Any) -> tuple[ev.CvRecorded, list[vault.Encrypted]]:
+        fit = delayed(_fit_fold)
+        tasks = (fit(self.estimator, self.X, self.y, f, self.problem, self.wanted, params) for f in self.folds)
+        done = list(_with_progress(Parallel(n_jobs, return_as="generator")(tasks), name, len(self.folds)))
+        scores = {
+            metric: fold_scores(
+                self.handle,
+                self.problem,
+                metric,
+                [fold.scores[metric] for fold in done],
+                wanted.higher_is_better,
+                [fold.training[metric] for fold in done],
+            )
+            for metric, wanted in self.wanted.items()
+            if all(metric in fold.scores for fold in done)
+        }
+        blobs = self._out_of_fold([fold.predictions for fold in done])
+        content = row_fingerprints(self.X).tobytes(), self.truth.tobytes()
+        recorded = ev.CvRecorded(
+            scores,
+            estimators.identify(self.estimator),
+            estimators.params_of(self.estimator),
+            parameters.digest(*content),
+            estimators.inputs_digest(self.X),
+            folding.identity(self.cv, self.folds, self.handle.structure.positions(self.X)),
+            *(blob.digest for blob in blobs),
+        )
+        return recorded, blobs
+
+    def _out_of_fold(self, pieces: list[Predictions]) -> list[vault.Encrypted]:
+        """The predictions, and what they show when pooled."""
+        rows = np.concatenate([held for _, held in self.folds])
+        arrays = {name: [vars(piece)[name] for piece in pieces] for name in vars(pieces[0])}
+        whole = {name: np.concatenate(a) for name, a in arrays.items() if all(x is not None for x in a)}
+        units = None if self.units is None else self.units[rows]
+        kept = Kept(rows, Predictions(**whole), truth=self.truth[rows], units=units)
+        once = kept.first_of_each_row()
+        if not np.isfinite(once.predictions.values).all():
+            return [kept.encrypted()]
+        problem, truth = self.problem, self.truth[once.rows]
+        thresholds = None
+        if found := trade_off(problem, truth, once.predictions):
+            points = tuple(ThresholdPoint(**vars(point)) for point in found.points)
+            thresholds = Thresholds(points, found.metric, found.best.threshold, found.best_score)
+        scores = summary(problem, problem.usual_metrics, truth, once.predictions)
+        shown = chain.encode(OutOfFold(scores, problem.positive, thresholds))
+        return [kept.encrypted(), vault.encrypt(shown.encode())]
+
+
+def prepare(handle: Handle, estimator: Any, X: Any, y: Any, cv: Any, scoring: Any, groups: Any) -> Job:
+    if isinstance(estimator, type) or not all(hasattr(estimator, m) for m in ("fit", "get_params")):
+        raise BadInput(
+            f"cross_validate() takes a scikit-learn estimator, not {type(estimator).__name__}. "
+            "For other models, work out the fold scores and pass them to log_cv()."
+        )
+    problem, train = handle.problem(handle.ledger.history()), handle.train
+    if X is not None:
+        X = containers.checked("X", X)
+        _refuse_sealed_rows(handle, X)
+    X = train.X if X is None else X
+    positions, rows = handle.structure.positions(X), containers.length(X)
+    if y is None and positions is None:
+        raise BadInput(f"X has {rows} rows and the study {len(train)} training rows, so pass y too.")
+    y = containers.take(train.y, positions) if y is None and positions is not None else containers.checked("y", y)
+    truth = _truth(y, rows, problem)
+    if cv is None or isinstance(cv, int | np.integer):
+        count = folding.DEFAULT_FOLDS if cv is None else cv
+        cv = Splitter(handle.structure, count, handle.sealed.split.plan.seed)  # type: ignore[arg-type]
+    structure = handle.structure.of(X, y) if positions is not None else Structure(rows, None, None, None, None)
+    if groups is None and positions is not None:
+        groups = structure.units if train.groups is None else containers.take(train.groups, positions)
+    elif groups is not None and isinstance(cv, Splitter):
+        cv = cv.with_groups(X, y, groups)
+    folds = folding.folds_from(cv, X, y, groups)
+    folding.warn_if_leaky(folds, structure)
+    single_rows = all(len(held) == 1 for _, held in folds)
+    if single_rows and problem.metric not in ROW_MEANS:
+        warn(
+            f"Each fold has one row, so the mean of the folds' {problem.metric} is not the "
+            f"{problem.metric} of all rows. `guard show` gives that, from the pooled predictions."
+        )
+    wanted = wanted_by(scoring, estimator, problem, single_rows=single_rows)
+    return Job(handle, problem, estimator, X, y, truth, structure.units, cv, folds, wanted)
+
+
+def _truth(y: Any, rows: int, problem: Problem) -> NDArray[Any]:
+    values = containers.as_array(y)
+    if values.shape != (rows,):
+        raise BadInput(f"X has {rows} rows, but y has the shape {values.shape}.")
+    truth = labels.truth_of(values, problem)
+    if problem.task != "regression" and (truth < 0).any():
+        raise BadInput(
+            f"y has labels that are missing or not among the study's classes, "
+            f"{list(problem.classes[:10])}. Recode the target before sealing it."
+        )
+    return truth
+
+
+def _refuse_sealed_rows(handle: Handle, X: Any) -> None:
+    train, count = handle.train, 0
+    for sealed in handle.sealed_features:
+        found = leaks.sealed_among(X, train.X, sealed.X)
+        if containers.is_pandas(X) and sealed.key is not None and containers.is_pandas(sealed.X):
+            if X.index.name is not None and X.index.name == sealed.X.index.name:
+                found |= X.index.isin(sealed.X.index)
+        count += int(found.sum())
+    everything = len(train) + sum(map(len, handle.sealed_features))
+    if not count and containers.length(X) == everything:
+        # Rescaled rows have no twins, but the whole source is known by its size and its index.
+        indexed = containers.is_pandas(X) and containers.is_pandas(train.X)
+        if not indexed or not X.index.isin(train.X.index).all():
+            warn(
+                f"X has {everything} rows, as many as the training rows and the holdouts together. "
+                "If it is the whole source, this run learns from sealed rows: use study.train."
+            )
+    if count:
+        raise LeakError(
+            f'X holds {count} sealed rows of "{handle.name}". Nothing was fitted. Cross-validate '
+            "on study.train, or on features made from it."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitted:
+    predictions: Predictions
+    scores: dict[str, float]
+    training: dict[str, float]
+
+
+def _fit_fold(
+    estimator: Any, X: Any, y: Any, fold: Fold, problem: Problem, wanted: dict[str, Wanted], params: Any
+) -> _Fitted:
+    """scikit-learn clones, slices and fits, and calls the scorer: on validation rows first."""
+    built_in = {name: each.built_in for name, each in wanted.items() if each.built_in}
+    ranked = bool({*built_in.values()} & (NEED_PROBABILITIES | NEED_RANKING))
+    calls: list[tuple[Predictions, dict[str, float]]] = []
+
+    def scorer(fitted: Any, X_part: Any, y_part: Any) -> float:
+        predictions = estimators.predict(fitted, X_part, problem, with_scores=ranked or not calls)
+        if not predictions.supports(problem.metric) and problem.metric in built_in:
+            raise BadInput(f"{problem.metric} needs probabilities, and this estimator gives none.")
+        values = dict.fromkeys(built_in.values(), math.nan)
+        if np.isfinite(predictions.values).all():
+            values = measure(problem, values, labels.truth_of(containers.as_array(y_part), problem), predictions)
+        scores = {name: values[metric] for name, metric in built_in.items() if metric in values}
+        for name, each in wanted.items():
+            if each.scorer:
+                value = float(each.scorer(fitted, X_part, y_part))
+                scores[name] = value if each.higher_is_better else -value
+        calls.append((predictions, scores))
+        return 0.0
+
+    model_selection.cross_validate(
+        estimator, X, y, cv=[fold], scoring=scorer, params=params, return_train_score=True, error_score="raise"
+    )
+    (predictions, scores), (_, training) = calls
+    return _Fitted(predictions, scores, training)
+
+
+def _with_progress(folds: Iterable[_Fitted], name: str, total: int) -> Iterator[_Fitted]:
+    if not (sys.stderr and sys.stderr.isatty()):
+        return iter(folds)
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import track
+
+    return iter(track(folds, escape(name), total, console=Console(stderr=True), transient=True))

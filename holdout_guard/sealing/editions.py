@@ -1,0 +1,122 @@
+"""From placed rows to the parts that the ledger stores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from holdout_guard import events as ev
+from holdout_guard import stored
+from holdout_guard.data import containers, labels, leaks, splits
+from holdout_guard.data.dataset import Dataset
+from holdout_guard.data.splits import TEST, TRAIN
+from holdout_guard.errors import SealConflict
+from holdout_guard.ledger.vault import Encrypted
+from holdout_guard.problem import Problem
+from holdout_guard.records import Edition, Part
+from holdout_guard.sealing.intake import Intake
+from holdout_guard.sealing.marks import data_marks
+from holdout_guard.sealing.placing import RESPLIT, Placement
+from holdout_guard.sealing.recognition import Recognised
+
+
+@dataclass(frozen=True)
+class Built:
+    edition: Edition
+    blobs: list[Encrypted]
+
+
+def build(
+    name: str,
+    intake: Intake,
+    placement: Placement,
+    holdouts: Sequence[str],
+    problem: Problem,
+    seals: Sequence[ev.Sealed],
+    recognised: Recognised | None,
+) -> Built:
+    """`seals` are the earlier ones, whose blobs serve again where the rows are the same."""
+    known = [p for s in seals for p in (s.edition.train, *s.edition.holdouts.values())]
+    train = _side(intake, placement, TRAIN)
+    if not len(train):
+        raise SealConflict(f'The data holds none of the training rows of "{name}". {RESPLIT}')
+    train_part, blobs = stored.stow(train, problem.classes, known, sealed=False)
+    marks, parts = data_marks(name, intake.rows), {}
+    for side, holdout in enumerate(holdouts, start=TEST):
+        rows = _side(intake, placement, side)
+        if len(rows):
+            parts[holdout], more = holdout_part(train, rows, problem, known, marks)
+            blobs += more
+        else:
+            assert recognised is not None
+            parts[holdout] = _left_as_it_is(name, holdout, train, recognised)
+    notes = (*placement.notes, *_class_notes(intake.rows, placement, problem))
+    return Built(Edition(intake.source, intake.columns, train_part, parts, notes), blobs)
+
+
+def holdout_part(
+    train: Dataset, rows: Dataset, problem: Problem, known: Sequence[Part], marks: tuple[str, ...]
+) -> tuple[Part, list[Encrypted]]:
+    found, twins = leaks.between(train, rows)
+    part, blobs = stored.stow(replace(rows, twins=twins), problem.classes, known, sealed=True)
+    relabelled = 0 if rows.relabelled is None else int(rows.relabelled.sum())
+    return replace(part, relabelled=relabelled, leaks=found, marks=marks), blobs
+
+
+def label_changes(
+    old: NDArray[Any], new: NDArray[Any], recoding: dict[Any, Any], problem: Problem
+) -> NDArray[np.bool_]:
+    """Which of these aligned rows have another label than before, recoding aside."""
+    if recoding:
+        old = np.array([recoding.get(label, label) for label in old.tolist()], dtype=object)
+    before, after = labels.numbers(old), labels.numbers(new)
+    if problem.task == "regression" and before is not None and after is not None:
+        return ~np.isclose(before, after, rtol=1e-6, atol=0)
+    return np.asarray(old.astype(object) != new.astype(object))
+
+
+def _side(intake: Intake, placement: Placement, side: int) -> Dataset:
+    """In the order of the first seal, or of time, however today's source is ordered."""
+    positions = np.flatnonzero(placement.sides == side)
+    time = placement.extras.get("time", intake.rows.time)
+    keys = [placement.ids[positions], *([] if time is None else [time[positions]])]
+    positions = positions[np.lexsort(keys)]
+    extras = {
+        job: containers.take(values, positions)
+        for job, values in ({"trained": np.zeros(len(placement.ids), bool)} | placement.extras).items()
+        if values is not None
+    }
+    extras.setdefault("relabelled", np.zeros(len(positions), bool))
+    if "units" in extras:
+        extras["units"] = splits.units_of(extras["units"])
+    return replace(intake.take(side, positions), ids=placement.ids[positions], **extras)
+
+
+def _left_as_it_is(name: str, holdout: str, train: Dataset, recognised: Recognised) -> Part:
+    """A holdout of which the data has no row, as when `test_data` is left out."""
+    same_columns = containers.layout(train.X) == containers.layout(recognised.reference.rows.X)
+    if not same_columns or recognised.match.recoding:
+        raise SealConflict(
+            f'The data has other columns or labels than before, and no row of the holdout "{holdout}" '
+            f'of "{name}". Pass the sealed rows too, prepared in the same way. {RESPLIT}'
+        )
+    return recognised.sealed.edition.holdouts[holdout]
+
+
+def _class_notes(rows: Dataset, placement: Placement, problem: Problem) -> list[str]:
+    if problem.task == "regression":
+        return []
+    codes, size = labels.truth_of(rows.labels, problem), len(problem.classes)
+    overall = np.bincount(codes[placement.sides >= TRAIN], minlength=size)
+    trained = np.bincount(codes[placement.sides == TRAIN], minlength=size)
+    cases = {
+        "one member only, which stays in training and is never tested": (overall == 1) & (trained == 1),
+        "no training row, so no model can predict it": (overall > 0) & (trained == 0),
+    }
+    return [
+        f"Each of these classes has {fact}: {[problem.classes[c] for c in np.flatnonzero(which)[:10]]}."
+        for fact, which in cases.items()
+        if which.any()
+    ]

@@ -1,0 +1,129 @@
+"""New data as a holdout of its own."""
+
+import secrets
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from holdout_guard import events as ev
+from holdout_guard import stored
+from holdout_guard.data import dataset, labels, leaks, splits
+from holdout_guard.data.dataset import Dataset
+from holdout_guard.data.fingerprints import value_hashes
+from holdout_guard.data.twins import copied_from, surprising_twins
+from holdout_guard.errors import BadInput, LeakError, SealConflict
+from holdout_guard.handle import Handle
+from holdout_guard.history import History, HoldoutState
+from holdout_guard.ledger.vault import Encrypted
+from holdout_guard.phrases import counted
+from holdout_guard.policy import PolicyRequest
+from holdout_guard.records import HoldoutSpec
+from holdout_guard.sealing import editions, recognition
+from holdout_guard.sealing.intake import check_spelling, source_digest, unpair, with_earlier_columns
+from holdout_guard.sealing.marks import data_marks, rows_mark
+
+
+def add(handle: Handle, name: str, data: Any, target: Any, request: PolicyRequest) -> None:
+    if name in ("test", "reserve"):
+        raise BadInput(f'"{name}" is the name of the holdout that seal() draws. Choose another.')
+    rows = _gather(handle, data, target)
+    source = source_digest((splits.TEST, rows))
+    while True:
+        history = handle.ledger.history()
+        state = handle.holdouts(history).get(name)
+        same = [added for added in (state.additions if state else ()) if added.source == source]
+        added, blobs = (same[-1], []) if same else _prepare(handle, history, name, rows, source)
+        with handle.write() as writer:
+            # The rows were checked outside the lock, so another process may have come first.
+            if _additions(handle, writer.history()) != _additions(handle, history):
+                continue
+            if not state or added != state.additions[-1]:
+                writer.put(*blobs)
+                writer.append(added)
+            if policy := request.change_for(writer.history().holdouts[added.spec.id]):
+                writer.append(ev.PolicySet(added.spec.id, policy))
+            writer.hear_witnesses()
+        return handle.keep_to(added.spec.id, added.part)
+
+
+def _additions(handle: Handle, history: History) -> int:
+    return sum(len(state.additions) for state in handle.holdouts(history).values())
+
+
+def _gather(handle: Handle, data: Any, target: Any) -> Dataset:
+    columns, problem = handle.sealed.edition.columns, handle.sealed.problem
+    if target is None:
+        data, target = unpair(data)
+    name = columns.target if columns.target is not None else getattr(handle.train.y, "name", None)
+    data = dataset.load("the new data", data, (name if target is None else target, columns.key))
+    if target is None and (columns.target is not None or dataset.has_column(data, name)):
+        target = name
+    jobs = with_earlier_columns({"key": None, "groups": None, "time": None}, columns, data)
+    rows = dataset.gather("the new data", data, target, **jobs)
+    rows = dataset.conform("the new data", rows, handle.train.X)
+    if problem.task != "regression":
+        check_spelling("the new data", problem.classes, rows)
+    unknown = int((labels.truth_of(rows.labels, problem) < 0).sum())
+    if unknown and problem.task == "binary":
+        raise BadInput(
+            f"The new data has {counted(unknown, 'label')} beyond the study's two classes, "
+            f"{list(problem.classes)}."
+        )
+    return rows
+
+
+def _prepare(
+    handle: Handle, history: History, name: str, rows: Dataset, source: str
+) -> tuple[ev.HoldoutAdded, list[Encrypted]]:
+    state, marks = handle.holdouts(history).get(name), data_marks(f"{handle.name}/{name}", rows)
+    if state:
+        spec, rows = state.spec, _as_stored(handle, state, rows)
+    else:
+        _check_new(handle, history, rows)
+        mark = rows_mark(rows, np.ones(len(rows), dtype=bool))
+        spec = HoldoutSpec(secrets.token_hex(6), name, "fresh", PolicyRequest().policy, len(rows), mark)
+        rows = replace(rows, ids=np.arange(len(rows)))
+    if rows.time is not None:
+        rows = rows.take(np.argsort(rows.time, kind="stable"))
+    if rows.groups is not None:
+        rows = replace(rows, units=splits.units_of(value_hashes(rows.groups)))
+    known = state.parts if state else ()
+    part, blobs = editions.holdout_part(handle.train, rows, handle.sealed.problem, known, marks)
+    return ev.HoldoutAdded(spec, handle.sealed.split.family, source, part), blobs
+
+
+def _check_new(handle: Handle, history: History, rows: Dataset) -> None:
+    """Refuse rows that the study has, or has had, beyond chance twins."""
+    family = handle.sealed.split.family
+    editions_ = {s.edition.train.digest: s.edition for s in history.family_seals(family)}
+    stores = [[e.train, *e.holdouts.values()] for e in editions_.values()]
+    stores += [[h.additions[-1].part] for h in history.family(family) if h.split is None]
+    for parts in stores:
+        old = dataset.join([stored.features(handle.ledger, part) for part in parts])
+        known = surprising_twins(old.X, rows.X)
+        if old.key is not None and rows.key is not None:
+            known |= leaks.find_keys(old.key, rows.key) >= 0
+        count = len(rows) if copied_from(old.X, rows.X) else int(known.sum())
+        if count:
+            raise LeakError(
+                f'"{handle.name}" already has {count} of these {len(rows)} rows, by their key or '
+                "their content, so they are not new data. Leave those rows out."
+            )
+
+
+def _as_stored(handle: Handle, state: HoldoutState, rows: Dataset) -> Dataset:
+    """The same holdout with other features: its rows under their ids, in their first order."""
+    for part in dict.fromkeys((state.parts[0], state.parts[-1])):
+        reference = recognition.reference_of(handle.ledger, [part], first_side=splits.TEST)
+        match = recognition.match(reference, rows, handle.sealed.edition.columns.key)
+        if (match.source >= 0).all():
+            old = reference.rows.take(match.source)
+            assert old.ids is not None
+            problem = handle.sealed.problem
+            changed = editions.label_changes(old.labels, rows.labels, match.recoding, problem)
+            return replace(rows, ids=old.ids, relabelled=changed).take(np.argsort(old.ids))
+    raise SealConflict(
+        f'"{handle.name}" has a holdout "{state.spec.name}" with other rows. Add new rows under '
+        "another name. If they are the same rows with other features, seal the study with key=."
+    )
