@@ -91,6 +91,10 @@ class Pair:
         old = np.bincount(self.old_map, self.old.counts, self.size)
         return int(np.minimum(old, np.bincount(self.new_map, self.new.counts, self.size)).sum())
 
+    def agrees(self, old_rows: Codes, new_rows: Codes) -> NDArray[np.bool_]:
+        ours, theirs = self.old.codes[old_rows], self.new.codes[new_rows]
+        return np.asarray(self.old_map[ours] == self.new_map[theirs])
+
     def codes(self) -> Codes:
         """The common code of each old row, followed by that of each new row."""
         return np.concatenate([self.old_map[self.old.codes], self.new_map[self.new.codes]])
@@ -153,41 +157,38 @@ def _fits_float32(*columns: Column) -> bool:
 
 
 def _by_rank(old: Column, new: Column) -> Iterator[Pair]:
-    if len(old.codes) < _FEWEST_TO_RANK:
-        if _same_shape(old, new, falling=False) and np.array_equal(old.counts, new.counts):
-            yield Pair(old, new, np.arange(old.distinct), np.arange(new.distinct))
-        return
-    for falling in (False, True):
-        order = np.arange(new.distinct)
-        if falling:
-            known = new.distinct - int(new.blurred[-1] == MISSING)  # gaps stay last
-            order[:known] = order[:known][::-1].copy()
-        linear = _same_shape(old, new, falling)
-        if len(old.codes) == len(new.codes):
-            # Rounding may have merged a few neighbours, so cut only where both sides do.
-            ours, theirs = np.cumsum(old.counts), np.cumsum(new.counts[order])
-            cuts = np.intersect1d(ours, theirs, assume_unique=True)
-            nested = len(cuts) == min(old.distinct, new.distinct)
-            if nested and len(cuts) >= 0.9 * max(old.distinct, new.distinct):
-                tied = old.distinct == new.distinct and old.counts.max() > old.counts.min()
-                maps = cuts.searchsorted(ours), cuts.searchsorted(theirs)[order]
-                in_place = np.array_equal(maps[0][old.codes], maps[1][new.codes])
-                telling = linear or tied or (in_place and not old.is_sorted)
-                yield Pair(old, new, *maps, telling=bool(telling))
-        elif old.distinct == new.distinct and _same_steps(old, new, order):
-            yield Pair(old, new, np.arange(old.distinct), order)
-
-
-def _same_shape(old: Column, new: Column, falling: bool) -> bool:
-    if old.shape is None or new.shape is None:
-        return False
-    return bool(np.allclose(old.shape, 1 - new.shape[::-1] if falling else new.shape, atol=1e-5))
-
-
-def _same_steps(old: Column, new: Column, order: Codes) -> bool:
-    """Whether the distinct values of one are a linear function of the other's."""
+    """Readings for a column that was rescaled, or put through another monotone function."""
     assert old.numbers is not None
     assert new.numbers is not None
+    rising = np.arange(new.distinct)
+    present = new.distinct - int(new.blurred[-1] == MISSING)  # gaps stay last
+    for order in (rising, np.r_[rising[:present][::-1], rising[present:]]):
+        numbers, counts = new.numbers[order], new.counts[order]
+        if len(old.codes) != len(new.codes):
+            if old.distinct == new.distinct and _are_linear(old.numbers, numbers):
+                yield Pair(old, new, rising, order)
+            continue
+        # Rounding may have merged a few neighbours, so cut only where both sides do.
+        ours, theirs = np.cumsum(old.counts), np.cumsum(counts)
+        cuts = np.intersect1d(ours, theirs, assume_unique=True)
+        fewer, more = sorted((old.distinct, new.distinct))
+        if len(cuts) < max(fewer, 0.9 * more):
+            continue
+        linear = _are_linear(old.numbers.repeat(old.counts), numbers.repeat(counts))
+        if linear or (fewer == more and len(old.codes) >= _FEWEST_TO_RANK):
+            maps = cuts.searchsorted(ours), cuts.searchsorted(theirs)[order]
+            tied = np.count_nonzero(old.counts != old.counts.min()) > 0.1 * old.distinct
+            in_place = np.array_equal(maps[0][old.codes], maps[1][new.codes])
+            telling = linear or tied or (in_place and not old.is_sorted)
+            yield Pair(old, new, *maps, telling=bool(telling))
+
+
+def _are_linear(ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> bool:
+    """Whether one sorted vector is a linear function of the other, to float32's precision."""
+    finite = np.isfinite(ours)
+    if np.count_nonzero(finite) < 2 or not np.array_equal(finite, np.isfinite(theirs)):
+        return False
+    ours, theirs = ours[finite], theirs[finite]
     with np.errstate(all="ignore"):
-        ours, theirs = old.numbers - old.numbers[0], new.numbers[order] - new.numbers[order[0]]
-        return bool(np.allclose(ours / ours[1], theirs / theirs[1], rtol=1e-3, equal_nan=True))
+        gaps = (ours - ours[0]) / np.ptp(ours) - np.abs(theirs - theirs[0]) / np.ptp(theirs)
+        return bool(np.abs(gaps).max() < 1e-5)

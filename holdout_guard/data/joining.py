@@ -62,10 +62,11 @@ class Key:
 
 @dataclass(frozen=True)
 class Join:
-    """`key` rests on all of `pairs`, and `firm` on those in which no row was seen to differ."""
+    """`key` rests on all `pairs`, and `firm` on `firm_pairs`, in which no row differs."""
 
     pairs: tuple[Pair, ...]
     key: Key
+    firm_pairs: tuple[Pair, ...]
     firm: Key
 
 
@@ -108,7 +109,7 @@ def _grown(seed: Pair, candidates: Candidates) -> Join:
     pairs = [seed]
     key = Key.of(seed.codes(), len(seed.old.codes))
     waiting = [old for old in candidates.old if old is not seed.old]
-    waiting.sort(key=lambda old: (old.counts_rows, -old.distinct))
+    waiting.sort(key=lambda old: -old.distinct)
 
     def take(old: Column, options: list[Pair], tolerance: float) -> None:
         nonlocal key
@@ -118,23 +119,29 @@ def _grown(seed: Pair, candidates: Candidates) -> Join:
         for pair in options:
             if pair.overlap < least or any(pair.new is taken.new for taken in pairs):
                 continue
-            if pair.new.counts_rows and tolerance:
-                continue
             if (refined := key.refined(pair.codes())).overlap >= least:
                 key = refined
                 pairs.append(pair)
                 waiting.remove(old)
                 return
 
+    def options(old: Column) -> list[Pair]:
+        return candidates.by_name(old) + candidates.by_content(old)
+
+    for find in (candidates.by_name, candidates.by_content):
+        for old in list(waiting):
+            take(old, [pair for pair in find(old) if not pair.new.counts_rows], 0)
+    firm, firm_pairs = key, len(pairs)
     for old in list(waiting):
-        take(old, candidates.by_name(old), 0)
+        usable = [pair for pair in options(old) if pair.by_value and not pair.new.counts_rows]
+        take(old, usable, _TOLERANCE)
+    # A row number counts only once every other column has borne it out.
+    flawless = len(pairs) == firm_pairs
     for old in list(waiting):
-        take(old, candidates.by_content(old), 0)
-    firm = key
-    for old in list(waiting):
-        options = candidates.by_name(old) + candidates.by_content(old)
-        take(old, [pair for pair in options if pair.by_value], _TOLERANCE)
-    return Join(tuple(pairs), key, firm)
+        take(old, [pair for pair in options(old) if pair.new.counts_rows], 0)
+    if flawless:
+        firm, firm_pairs = key, len(pairs)
+    return Join(tuple(pairs), key, tuple(pairs[:firm_pairs]), firm)
 
 
 def _is_credible(join: Join, candidates: Candidates) -> bool:
@@ -148,9 +155,10 @@ def _is_credible(join: Join, candidates: Candidates) -> bool:
         return False
     if all(pair.old is candidates.target for pair in pairs):
         return False
-    # Ranks alone prove nothing until a second column of many values bears them out.
-    ranked = [pair for pair in pairs if not pair.telling]
-    if ranked and sum(pair.old.distinct >= 10 for pair in pairs) < 2 and len(pairs) < 3:
+    # Ranks alone prove nothing until other columns bear them out.
+    firm = join.firm_pairs
+    borne_out = len(firm) >= 3 or sum(pair.old.distinct >= 10 for pair in firm) >= 2
+    if not borne_out and not all(pair.telling for pair in firm):
         return False
     if key.overlap >= (1 - _TOLERANCE) * key.most:
         return True

@@ -122,19 +122,18 @@ def _kept_its_order(join: Join, labels: Codes | None) -> bool:
 
 
 def _rows_moved(key: Key) -> bool:
-    """Whether rows differ from those in their old places in a way that edits do not explain."""
-    differing = np.count_nonzero(key.old != key.new[: key.old_rows])
-    lone_in_place = np.array_equal(*key.lone_pairs())
-    return bool(differing > 2 * (key.old_rows - key.overlap)) or not lone_in_place
+    """Whether any row that differs from the one in its old place is found elsewhere."""
+    in_place = np.count_nonzero(key.old == key.new[: key.old_rows])
+    return bool(in_place < key.overlap)
 
 
 def _joined(known: Known, join: Join, labels: Codes | None, contents: NDArray[np.uint64]) -> Codes:
     key = join.key if labels is None else join.key.refined(labels)
     sealed = known.side > 0
     source = _dealt(key, sealed)
-    _match_edited(source, join.key)
+    _match_edited(source, join.key, join)
     if join.firm.distinct_share >= 0.9:
-        _match_edited(source, join.firm)
+        _match_edited(source, join.firm, join)
 
     groups = len(key.old_counts)
     holds_sealed = np.bincount(key.old[sealed], minlength=groups) > 0
@@ -171,11 +170,13 @@ def _absent(source: Codes, key: Key) -> NDArray[np.bool_]:
     return absent
 
 
-def _match_edited(source: Codes, key: Key) -> None:
+def _match_edited(source: Codes, key: Key, join: Join) -> None:
     """Match rows with a corrected label or cell, where the rest of the row is theirs alone."""
     old, new = key.lone_pairs()
     free = _absent(source, key)[old] & (source[new] == NEW)
-    source[new[free]] = old[free]
+    old, new = old[free], new[free]
+    alike = 2 * sum(pair.agrees(old, new) for pair in join.pairs) > len(join.pairs)
+    source[new[alike]] = old[alike]
 
 
 def _varies(codes: Codes, values: NDArray[Any], groups: int) -> NDArray[np.bool_]:

@@ -201,6 +201,17 @@ def test_a_weak_column_that_stays_in_place_does_not_vouch_for_the_order():
     assert source.source[:-1].tolist() == rows[:-1].tolist()
 
 
+@pytest.mark.parametrize("edit", [lambda frame: frame, rescaled, np.exp])
+def test_ranks_shifted_by_a_dropped_and_an_added_row_misplace_no_row(edit):
+    known = continuous(positives=0.02)
+    for dropped in range(0, 300, 30):
+        rows = np.delete(np.arange(300), dropped)
+        nearby = known.features.iloc[[dropped]] + 0.05
+        features = edit(pd.concat([known.features.iloc[rows], nearby]))
+        source = recognise(known, features, known.labels[[*rows, dropped]]).source[:-1]
+        assert ((source == rows) | (source == DOUBTFUL)).all()
+
+
 def test_a_row_number_made_afresh_does_not_identify_rows():
     features, labels = datasets.load_iris(return_X_y=True, as_frame=True)
     known = known_from(features.reset_index(), labels)
