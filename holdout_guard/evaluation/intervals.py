@@ -134,14 +134,14 @@ def _effective_limits(
     least, most = score_range(problem, len(truth))
     if variance is None or least == most:
         return None
-    span, count = most - least, units.count(len(truth))
+    span, freedom = most - least, units.freedom(len(truth))
     share = min(1.0, max(0.0, (score - least) / span))
     if variance and 0 < share < 1:
-        few_units = (special.ndtri(_TAIL) / special.stdtrit(count - 1, _TAIL)) ** 2
+        few_units = (special.ndtri(_TAIL) / special.stdtrit(freedom, _TAIL)) ** 2
         trials = share * (1 - share) * span**2 / variance * few_units
     else:
         # Scores that never vary say nothing of the dependence, so a unit counts as one row.
-        trials = count
+        trials = units.count(len(truth))
     low, high = shares.binomial_limits(share * trials, trials, _TAIL)
     return least + span * low, min(most, least + span * high)
 
@@ -168,7 +168,9 @@ def _loss_limits(
     losses = row_values(problem, truth, predictions)
     sizes = (truth - truth.mean(dtype=np.float64)) ** 2 if metric == "r2" else np.ones(rows)
     codes = units.codes(rows)
-    low, high = _studentized(np.bincount(codes, losses), np.bincount(codes, sizes))
+    low, high = _studentized(
+        np.bincount(codes, losses), np.bincount(codes, sizes), units.freedom(rows)
+    )
     if metric == "log_loss" and (truth == predictions.values).all():
         # No mistake was seen, so allow for as many as could hide, as confident as the rest.
         mistake = -math.log(max(-math.expm1(-np.median(losses)), EPSILON))
@@ -178,16 +180,19 @@ def _loss_limits(
     return (math.sqrt(low), math.sqrt(high)) if metric == "rmse" else (low, high)
 
 
-def _studentized(losses: NDArray[Any], sizes: NDArray[Any]) -> Limits:
-    """Bootstrap-t limits for sum(losses) / sum(sizes). They follow the skew of squared errors."""
+def _studentized(losses: NDArray[Any], sizes: NDArray[Any], freedom: float) -> Limits:
+    """Limits for sum(losses) / sum(sizes): the wider of bootstrap-t and t on the log scale.
+
+    The bootstrap follows the skew of squared errors, but only as far as the sample shows it.
+    """
     count, ratio = len(losses), float(losses.sum() / sizes.sum())
     if ratio == 0:
         return 0.0, 0.0
     # Both are scaled to about 1, so that their squares neither overflow nor vanish.
     excess, size = losses / losses.mean() - sizes / sizes.mean(), sizes / sizes.mean()
     error = math.sqrt(excess @ excess) / count
-    student = float(special.stdtrit(count - 1, _TAIL)) * math.sqrt(count / (count - 1))
-    under, over = student, -student
+    arm = -float(special.stdtrit(freedom, _TAIL)) * error * math.sqrt(count / (count - 1))
+    factors = [math.exp(-arm), math.exp(arm)]
     if count >= _FEWEST_TO_STUDENTIZE:
         columns = np.stack([excess, size, excess**2, excess * size, size**2])
         sums = np.hstack([columns @ weights for weights in resamples(Units(), count)])
@@ -196,7 +201,5 @@ def _studentized(losses: NDArray[Any], sizes: NDArray[Any]) -> Limits:
         varies = spread > 1e-9 * sums[2]
         if varies.any():
             pivots = sums[0, varies] / np.sqrt(spread[varies])
-            under, over = np.quantile(pivots, [_TAIL, 1 - _TAIL])
-    # A sample that missed the rare large losses looks less skewed than it is.
-    under = min(under, student)
-    return max(0.0, ratio * (1 - over * error)), ratio * (1 - under * error)
+            factors.extend(1 - error * np.quantile(pivots, [_TAIL, 1 - _TAIL]))
+    return max(0.0, ratio * min(factors)), ratio * max(factors)

@@ -48,6 +48,11 @@ class Units:
     def count(self, rows: int) -> int:
         return int(self.codes(rows).max(initial=-1)) + 1
 
+    def freedom(self, rows: int) -> float:
+        """Degrees of freedom for Student's t. Units of unequal size count as fewer."""
+        sizes = np.bincount(self.codes(rows))
+        return max(1.0, rows**2 / float(sizes @ sizes) - 1)
+
 
 def resample_count(work: int) -> int:
     """How many resamples to draw when scoring one touches `work` numbers."""
@@ -68,16 +73,21 @@ def resamples(units: Units, rows: int, total: int | None = None) -> Iterator[Flo
         yield weights if count == rows else weights[codes]
 
 
+def resampled_scores(score: Scorer, units: Units, rows: int) -> Floats:
+    """The score of each resample on which it has a value."""
+    scores: Floats = np.concatenate([score(weights) for weights in resamples(units, rows)])
+    return scores[np.isfinite(scores)]
+
+
 def bootstrap_variance(score: Scorer, units: Units, rows: int) -> float | None:
     """The variance of a score over samples of this size, or None if the rows cannot tell."""
-    count = units.count(rows)
-    if count < 2:
-        return None
-    scores = np.concatenate([score(weights) for weights in resamples(units, rows)])
-    scores = scores[np.isfinite(scores)]
-    if len(scores) < 2:
+    return variance_of(resampled_scores(score, units, rows), units.count(rows))
+
+
+def variance_of(scores: Floats, unit_count: int) -> float | None:
+    if unit_count < 2 or len(scores) < 2:
         return None
     if np.ptp(scores) <= 1e-12 * np.abs(scores).max():
         return 0.0
     # The bootstrap divides by the number of units where one fewer is right.
-    return float(scores.var(ddof=1)) * count / (count - 1)
+    return float(scores.var(ddof=1)) * unit_count / (unit_count - 1)
