@@ -64,7 +64,11 @@ def per_class(confusion: Confusion) -> list[ClassFigures]:
     figures = []
     for code, column in enumerate(zip(*confusion.matrix, strict=True)):
         right, actual, predicted = column[code], sum(confusion.matrix[code]), sum(column)
-        ratios = _ratio(right, predicted), _ratio(right, actual), _ratio(2 * right, actual + predicted)
+        ratios = (
+            _ratio(right, predicted),
+            _ratio(right, actual),
+            _ratio(2 * right, actual + predicted),
+        )
         figures.append(ClassFigures(confusion.labels[code], actual, *ratios))
     return figures
 

@@ -193,7 +193,14 @@ def _holdout_after(state: HoldoutState, entry: ev.Entry, event: ev.HoldoutEvent)
         case ev.Looked():
             who, study = entry.origin.who, entry.study or ""
             look = Look(
-                entry.seq, state.count + 1, entry.at, who, study, entry.hash, event, event.submission
+                entry.seq,
+                state.count + 1,
+                entry.at,
+                who,
+                study,
+                entry.hash,
+                event,
+                event.submission,
             )
             budget = state.first_budget if state.looks else state.policy.budget
             return replace(state, looks=(*state.looks, look), first_budget=budget)

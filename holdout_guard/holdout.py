@@ -81,7 +81,10 @@ class Holdout:
         `proba` has the positive class's probabilities, or a column for each class in sorted order.
         """
         return self._look(
-            "score", reason, run, lambda check: check.predictions(predictions, proba, metrics, baseline)
+            "score",
+            reason,
+            run,
+            lambda check: check.predictions(predictions, proba, metrics, baseline),
         )
 
     def features(self) -> Any:
@@ -96,7 +99,9 @@ class Holdout:
         access = self._access
         view = self._unlocked("open", reason)
         with access.free_of_charge("open"):
-            purpose = Purpose("open", policy.text("reason", reason), reference_to(access.handle, None))
+            purpose = Purpose(
+                "open", policy.text("reason", reason), reference_to(access.handle, None)
+            )
         look = taking.take(access, purpose, None).look
         access.features(view)
         _after_look(access)
@@ -186,7 +191,9 @@ class Opened:
             checker = Checker(access.handle, view.problem, access.features(view))
             attempt = checker.predictions(predictions, proba, None, None)
         if self._unused is None:
-            return _shown(access, taking.take(access, self._further("open.score"), attempt), attempt)
+            return _shown(
+                access, taking.take(access, self._further("open.score"), attempt), attempt
+            )
         taking.attach(access, self._unused, attempt)
         taken, self._unused = Taken(self._unused), None
         return _shown(access, taken, attempt, new_look=False)
@@ -197,7 +204,9 @@ class Opened:
         with access.free_of_charge("log"):
             if not metrics or not all(isinstance(value, Real) for value in metrics.values()):
                 raise BadInput("log() takes numbers by name, as in log(accuracy=0.81).")
-        scores = Scores(view.part.rows, {k: float(v) for k, v in metrics.items()}, self_reported=True)
+        scores = Scores(
+            view.part.rows, {k: float(v) for k, v in metrics.items()}, self_reported=True
+        )
         id_, look = view.state.spec.id, self._unused
         if look is None and (earlier := _already_shown(view, scores)):
             with access.handle.write() as writer:
@@ -231,6 +240,9 @@ def _after_look(access: Access, *, warning: bool = True) -> str:
 def _already_shown(view: View, scores: Scores) -> int | None:
     for look in view.state.looks:
         known = shown.metrics if (shown := look.scores(view.problem)) else {}
-        if all(k in known and math.isclose(v, known[k], rel_tol=1e-9) for k, v in scores.metrics.items()):
+        if all(
+            k in known and math.isclose(v, known[k], rel_tol=1e-9)
+            for k, v in scores.metrics.items()
+        ):
             return look.seq
     return None

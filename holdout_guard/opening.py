@@ -4,15 +4,10 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
 from holdout_guard import events as ev
 from holdout_guard import policy as policies
-from holdout_guard.data import labels
 from holdout_guard.data.splits import RESERVE, TEST, TRAIN, checked_size
 from holdout_guard.errors import BadInput, warn
-from holdout_guard.evaluation.comparison import constant_baseline
-from holdout_guard.evaluation.metrics import measure
 from holdout_guard.handle import Handle
 from holdout_guard.history import History
 from holdout_guard.ledger.location import Location, locate
@@ -139,9 +134,7 @@ def _grounds(history: History) -> object:
     return seals, {id_: (h.count > 0, len(h.additions)) for id_, h in history.holdouts.items()}
 
 
-def _record(
-    writer: Writer, name: str, proposal: Proposal, request: policies.PolicyRequest
-) -> None:
+def _record(writer: Writer, name: str, proposal: Proposal, request: policies.PolicyRequest) -> None:
     sealed = ev.Sealed(proposal.split, proposal.edition, proposal.problem)
     if sealed not in writer.history().seals.get(name, ())[-1:]:
         writer.put(*proposal.blobs)

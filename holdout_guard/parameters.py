@@ -74,7 +74,9 @@ def plain(stored: Any) -> Any:
 def digest(*values: object) -> str:
     hashed = hashlib.sha256()
     for value in values:
-        hashed.update(hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).digest())
+        hashed.update(
+            hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).digest()
+        )
     return hashed.hexdigest()[:32]
 
 

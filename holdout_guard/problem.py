@@ -80,7 +80,9 @@ class Problem:
 
     def unknown_metric(self, given: str) -> BadInput:
         averaged = [name for name in self.known_metrics if name.startswith(f"{given}_")]
-        way_on = f"Did you mean {averaged[0]!r}?" if averaged else suggest(given, self.known_metrics)
+        way_on = (
+            f"Did you mean {averaged[0]!r}?" if averaged else suggest(given, self.known_metrics)
+        )
         return BadInput(f"{given!r} is not a metric of this {self.task} study. {way_on}")
 
     def basis(self, metric: str) -> str:

@@ -36,4 +36,6 @@ def result_of(problem: Problem, scores: Scores, stamp: str, *, replay: bool) -> 
         sentences.append(f"Baseline ({baseline.name}): {number(baseline.score)}.")
     interval = scores.interval and (scores.interval.low, scores.interval.high)
     score = scores.metrics.get(problem.metric, math.nan)
-    return Result(score, dict(scores.metrics), interval, confusion, replay, stamp, " ".join(sentences))
+    return Result(
+        score, dict(scores.metrics), interval, confusion, replay, stamp, " ".join(sentences)
+    )

@@ -49,7 +49,10 @@ class Run:
         return f"<Run {self.id} {self.name!r}, {self.status}{''.join(first)}>"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Run) and (self._handle.split, self.id) == (other._handle.split, other.id)
+        return isinstance(other, Run) and (self._handle.split, self.id) == (
+            other._handle.split,
+            other.id,
+        )
 
     def __hash__(self) -> int:
         return hash(self._handle.split)

@@ -83,4 +83,6 @@ class Kept:
             return Predictions(arrays[names[0]], *map(arrays.get, names[1:]))
 
         baseline = predictions("baseline_") if "baseline_values" in arrays else None
-        return cls(arrays["rows"], predictions(""), baseline, arrays.get("truth"), arrays.get("units"))
+        return cls(
+            arrays["rows"], predictions(""), baseline, arrays.get("truth"), arrays.get("units")
+        )

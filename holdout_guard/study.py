@@ -57,7 +57,9 @@ class Study:
         train, known = self._handle.train, self._handle.structure
         count = splits.row_count(splits.checked_size("size", size), known.rows)
         if not 0 < count < known.rows:
-            raise BadInput(f"size={size!r} leaves one side of the {known.rows} training rows empty.")
+            raise BadInput(
+                f"size={size!r} leaves one side of the {known.rows} training rows empty."
+            )
         seed = self._handle.sealed.split.plan.seed
         sides = splits.draw([count], known.rows, seed, known.strata, known.units, known.time)
         fit, held = (train.take(np.flatnonzero(sides == s)) for s in (splits.TRAIN, splits.TEST))
@@ -73,24 +75,32 @@ class Study:
     def runs(self) -> list[Run]:
         """The runs on this split, oldest first. A repeated run is listed once."""
         handle = self._handle
-        return [Run(handle, record) for record in handle.ledger.runs(self.name).listed(handle.split)]
+        return [
+            Run(handle, record) for record in handle.ledger.runs(self.name).listed(handle.split)
+        ]
 
     def best(self, metric: str | None = None) -> Run:
         """The CV winner among the runs made through this object, or if there are none, all."""
         handle = self._handle
         book, problem = handle.ledger.runs(self.name), handle.problem(handle.ledger.history())
         own = distinct(book.runs[id_] for id_ in sorted(handle.own_runs & book.runs.keys()))
-        ranking = rank(own if any(run.cv for run in own) else book.listed(handle.split), problem, metric)
+        ranking = rank(
+            own if any(run.cv for run in own) else book.listed(handle.split), problem, metric
+        )
         if ranking.winner is None:
             raise BadInput(
                 f'No finished run of "{self.name}" has finite CV scores for {ranking.metric}. '
                 "Cross-validate a model first: study.run().cross_validate(model)"
             )
         if metric is None and ranking.metric != problem.metric:
-            warn(f"No run has CV scores for {problem.metric}, so they are ranked by {ranking.metric}.")
+            warn(
+                f"No run has CV scores for {problem.metric}, so they are ranked by {ranking.metric}."
+            )
         elif others := [run for run in ranking.unranked if run.cv and ranking.metric not in run.cv]:
             if not all("@" in name for run in others for name in run.cv):
-                warn(f"best() passes over {counted(len(others), 'run')} without CV {ranking.metric}.")
+                warn(
+                    f"best() passes over {counted(len(others), 'run')} without CV {ranking.metric}."
+                )
         return Run(handle, ranking.winner)
 
     @property

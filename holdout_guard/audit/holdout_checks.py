@@ -26,14 +26,20 @@ def _split(case: Case, state: HoldoutState, name: str) -> Found:
     part = part_of(case.sealed, state)
     leaks = part.leaks
     if leaks.shared_groups:
-        yield "groups-across-split", (
-            f"The training rows and {name} share {counted(leaks.shared_groups, 'group')}, so the "
-            "score is not that of new groups. Split by group: seal all rows with groups=."
+        yield (
+            "groups-across-split",
+            (
+                f"The training rows and {name} share {counted(leaks.shared_groups, 'group')}, so the "
+                "score is not that of new groups. Split by group: seal all rows with groups=."
+            ),
         )
     if leaks.later_training_rows:
-        yield "future-in-training", (
-            f"The training rows have {counted(leaks.later_training_rows, 'row')} from the time of "
-            f"{name} or later. Split by time: seal all rows with time=."
+        yield (
+            "future-in-training",
+            (
+                f"The training rows have {counted(leaks.later_training_rows, 'row')} from the time of "
+                f"{name} or later. Split by time: seal all rows with time=."
+            ),
         )
     if leaks.twins >= max(_FEWEST_TWINS, _LEAST_TWIN_SHARE * part.rows):
         look = _leading_look(case, state)
@@ -45,65 +51,97 @@ def _split(case: Case, state: HoldoutState, name: str) -> Found:
                 f" Without them {metric} is {number(scores.without_twins)}, not "
                 f"{number(scores.metrics[metric])}."
             )
-        yield "duplicates-across-split", (
-            f"{leaks.twins} of the {part.rows} rows of {name} have an identical training row, "
-            f"beyond chance.{without} Drop duplicates, or seal with group_duplicates=True."
+        yield (
+            "duplicates-across-split",
+            (
+                f"{leaks.twins} of the {part.rows} rows of {name} have an identical training row, "
+                f"beyond chance.{without} Drop duplicates, or seal with group_duplicates=True."
+            ),
         )
     if change := changes(state, part):
-        yield "holdout-changed", (
-            f"In {name}, {change} Dropping or relabelling hard rows flatters a score: restore "
-            "them, or quote the score with this caveat."
+        yield (
+            "holdout-changed",
+            (
+                f"In {name}, {change} Dropping or relabelling hard rows flatters a score: restore "
+                "them, or quote the score with this caveat."
+            ),
         )
 
 
 def _past(case: Case, state: HoldoutState, name: str) -> Found:
     if others := case.history.on_other_splits(state):
-        reasons = dict.fromkeys(s.split.plan.reason for s in case.history.family_seals(state.family))
+        reasons = dict.fromkeys(
+            s.split.plan.reason for s in case.history.family_seals(state.family)
+        )
         why = "; ".join(f'"{reason}"' for reason in reasons if reason)
-        yield "resplit", (
-            f"{resplit_history(state, others)} The reason given: {why}. What was learnt on another "
-            f"split can flatter {name}; new data is free of that."
+        yield (
+            "resplit",
+            (
+                f"{resplit_history(state, others)} The reason given: {why}. What was learnt on another "
+                f"split can flatter {name}; new data is free of that."
+            ),
         )
     if missing := case.history.missing_looks(state):
-        yield "history-missing", (
-            f"A witness file knows of {counted(missing, 'look')} at {name} that this ledger lacks. "
-            "Use the ledger that has them, or quote the score with its stamp."
+        yield (
+            "history-missing",
+            (
+                f"A witness file knows of {counted(missing, 'look')} at {name} that this ledger lacks. "
+                "Use the ledger that has them, or quote the score with its stamp."
+            ),
         )
 
 
 def _use(case: Case, state: HoldoutState, name: str) -> Found:
     budget, total = state.policy.budget, case.total_looks(state)
     if budget is not None and state.count > budget:
-        yield "budget-exceeded", (
-            f"The policy of {name} allows {counted(budget, 'look')}, and it has had {state.count}. "
-            + _NEW_NUMBER
+        yield (
+            "budget-exceeded",
+            (
+                f"The policy of {name} allows {counted(budget, 'look')}, and it has had {state.count}. "
+                + _NEW_NUMBER
+            ),
         )
     if total > 1:
-        yield "test-reused", (
-            f"A score from {name}, which was viewed {times(total)}, is likely too good. Quote it "
-            "with its stamp, or take the estimate from the reserve or from new data."
+        yield (
+            "test-reused",
+            (
+                f"A score from {name}, which was viewed {times(total)}, is likely too good. Quote it "
+                "with its stamp, or take the estimate from the reserve or from new data."
+            ),
         )
     if state.overrides:
         why = "; ".join(f'"{override.reason}"' for override in state.overrides)
-        yield "reuse-allowed", f"Reuse of {name} was allowed: {why}. Quote its score with the stamp."
+        yield (
+            "reuse-allowed",
+            f"Reuse of {name} was allowed: {why}. Quote its score with the stamp.",
+        )
     if state.opened:
-        yield "rows-handed-out", (
-            f"open() handed out the labels of {name}, so the count is a minimum. evaluate() and "
-            "score() keep them sealed."
+        yield (
+            "rows-handed-out",
+            (
+                f"open() handed out the labels of {name}, so the count is a minimum. evaluate() and "
+                "score() keep them sealed."
+            ),
         )
     elif state.exposed_by:
-        yield "rows-handed-out", (
-            f'The study "{state.exposed_by[0]}" handed out the labels of {name} as a feature, so '
-            "the count is a minimum. Drop that column before sealing it."
+        yield (
+            "rows-handed-out",
+            (
+                f'The study "{state.exposed_by[0]}" handed out the labels of {name} as a feature, so '
+                "the count is a minimum. Drop that column before sealing it."
+            ),
         )
     suspects = [look for look in state.looks if look.event.excess_rows]
     leading = _leading_look(case, state)
     if leading in suspects or (suspects and leading is None):
         look = leading or suspects[-1]
-        yield "trained-on-holdout", (
-            f'The model of "{case.run_name(look)}" was fitted on '
-            f"{counted(look.event.excess_rows or 0, 'row')} more than the study hands out for "
-            f"training, so it may have seen {name}. Fit on study.train, and resample in a pipeline."
+        yield (
+            "trained-on-holdout",
+            (
+                f'The model of "{case.run_name(look)}" was fitted on '
+                f"{counted(look.event.excess_rows or 0, 'row')} more than the study hands out for "
+                f"training, so it may have seen {name}. Fit on study.train, and resample in a pipeline."
+            ),
         )
 
 
@@ -113,18 +151,24 @@ def _choice(case: Case, state: HoldoutState, name: str) -> Found:
     rescored = {look.event.run for look in state.looks[1:]}
     later = [r for r in case.runs if r.seq > state.looks[0].seq and (r.cv or r.id in rescored)]
     if later:
-        yield "changed-after-look", (
-            f"{counted(len(later), 'new run')} followed the first look at {name}, so that look "
-            f"may have steered the work. {_NEW_NUMBER}"
+        yield (
+            "changed-after-look",
+            (
+                f"{counted(len(later), 'new run')} followed the first look at {name}, so that look "
+                f"may have steered the work. {_NEW_NUMBER}"
+            ),
         )
     if _chosen_on(case, state):
         assert case.estimate is not None
         winner = case.ranking.winner
         cv = f'"{winner.name}" won the cross-validation' if winner else "no run was cross-validated"
-        yield "chosen-on-test", (
-            f'"{case.run_name(case.estimate.look)}" has the best score on {name}, while {cv}. A '
-            "score that chose the model is too good. Use the CV winner, or take the estimate "
-            "from the reserve or from new data."
+        yield (
+            "chosen-on-test",
+            (
+                f'"{case.run_name(case.estimate.look)}" has the best score on {name}, while {cv}. A '
+                "score that chose the model is too good. Use the CV winner, or take the estimate "
+                "from the reserve or from new data."
+            ),
         )
 
 
@@ -136,7 +180,11 @@ def _chosen_on(case: Case, state: HoldoutState) -> bool:
     merits: dict[bool, list[float]] = {True: [], False: []}
     for look, score in state.scored(case.problem):
         # Under one run, other predictions are another candidate: another threshold, say.
-        own = look is estimate.look if estimate.holdout is state else case.same_model(look, estimate.look)
+        own = (
+            look is estimate.look
+            if estimate.holdout is state
+            else case.same_model(look, estimate.look)
+        )
         merits[own].append(oriented(case.problem.metric, score))
     if not merits[True] or not merits[False] or max(merits[True]) <= max(merits[False]):
         return False

@@ -24,9 +24,12 @@ def check(case: Case) -> Found:
         yield from fit(run, ranking.metric)
     identities = [each.source_of(ranking.metric).folds for each in ranking.ranked]
     if (kinds := len({folds.digest for folds in identities if folds})) > 1:
-        yield "folds-differ", (
-            f"The ranked runs used {kinds} different sets of folds, so part of their differences "
-            "is luck. Cross-validate all with the same cv."
+        yield (
+            "folds-differ",
+            (
+                f"The ranked runs used {kinds} different sets of folds, so part of their differences "
+                "is luck. Cross-validate all with the same cv."
+            ),
         )
     yield from _balance(case, run)
     yield from _size(case)
@@ -47,30 +50,45 @@ def fit(run: RunRecord, metric: str) -> Found:
         f"and {number(scores.mean)} in CV"
     )
     if trained - validated > _OVERFIT_GAP:
-        yield "overfit", f"{facts}. Try a simpler model, regularisation, fewer features or more rows."
+        yield (
+            "overfit",
+            f"{facts}. Try a simpler model, regularisation, fewer features or more rows.",
+        )
     elif trained < _UNDERFIT_SKILL:
-        yield "underfit", (
-            f"{facts}, near a constant's {number(scores.constant)}. Try a more flexible model, "
-            "better features or less regularisation; more rows will not help."
+        yield (
+            "underfit",
+            (
+                f"{facts}, near a constant's {number(scores.constant)}. Try a more flexible model, "
+                "better features or less regularisation; more rows will not help."
+            ),
         )
 
 
 def _of_estimate(case: Case, estimate: Estimate, run: RunRecord | None) -> Found:
     if run is None:
-        yield "no-cv", (
-            f'"{case.run_name(estimate.look) or "The scored model"}" has no CV scores, so nothing '
-            "shows how it was chosen. Choose with run.cross_validate() before a look."
+        yield (
+            "no-cv",
+            (
+                f'"{case.run_name(estimate.look) or "The scored model"}" has no CV scores, so nothing '
+                "shows how it was chosen. Choose with run.cross_validate() before a look."
+            ),
         )
     agreement, advantage = verdicts.agreement(case, estimate), verdicts.advantage(estimate)
     if agreement.answer is False:
-        yield "cv-test-gap", (
-            f"{agreement.evidence} Look for a leak into the folds, such as features chosen before "
-            "CV, or for a holdout that differs from the training rows."
+        yield (
+            "cv-test-gap",
+            (
+                f"{agreement.evidence} Look for a leak into the folds, such as features chosen before "
+                "CV, or for a holdout that differs from the training rows."
+            ),
         )
     if advantage.answer is False:
-        yield "no-better-than-baseline", (
-            f"The model's {case.problem.metric} of {number(estimate.score)} cannot be shown to be "
-            f"better. {advantage.evidence} Improve the model, or test on more rows."
+        yield (
+            "no-better-than-baseline",
+            (
+                f"The model's {case.problem.metric} of {number(estimate.score)} cannot be shown to be "
+                f"better. {advantage.evidence} Improve the model, or test on more rows."
+            ),
         )
 
 
@@ -81,9 +99,12 @@ def _balance(case: Case, run: RunRecord | None) -> Found:
     scores = run.cv.get("accuracy") if run else None
     share = largest_share(confusion) if confusion else scores and scores.constant
     if share and share >= _UNBALANCED:
-        yield "accuracy-misleads", (
-            f"Always predicting the largest class has an accuracy of {number(share)}. Judge by "
-            "recall, precision or balanced_accuracy, or give the errors costs."
+        yield (
+            "accuracy-misleads",
+            (
+                f"Always predicting the largest class has an accuracy of {number(share)}. Judge by "
+                "recall, precision or balanced_accuracy, or give the errors costs."
+            ),
         )
 
 
@@ -92,14 +113,19 @@ def _size(case: Case) -> Found:
     spec = (estimate.holdout if estimate else case.holdouts["test"]).spec
     rows = estimate.scores.rows if estimate else spec.rows
     confusion = estimate and confusion_of(estimate.scores, case.problem.positive)
-    rarer = min(map(sum, confusion.matrix)) if confusion and confusion.positive is not None else None
+    rarer = (
+        min(map(sum, confusion.matrix)) if confusion and confusion.positive is not None else None
+    )
     if rows < _FEWEST_ROWS:
         size = counted(rows, "row")
     elif rarer is not None and rarer < _FEWEST_OF_A_CLASS:
         size = f"{counted(rarer, 'row')} of the rarer class"
     else:
         return
-    yield "small-holdout", (
-        f"The {title(spec)} has only {size}, so quote the interval with the score. "
-        "`guard plan` tells how many rows a question needs."
+    yield (
+        "small-holdout",
+        (
+            f"The {title(spec)} has only {size}, so quote the interval with the score. "
+            "`guard plan` tells how many rows a question needs."
+        ),
     )

@@ -36,7 +36,9 @@ def price_of_reuse(case: Case, state: HoldoutState) -> Price | None:
     fixed = case.fixed_beforehand(state)
     if not fixed and total >= USED_UP:
         bound = None
-    text = f"First {problem.metric} {number(scored[0][1])}; best {number(score)} at look {best.number}"
+    text = (
+        f"First {problem.metric} {number(scored[0][1])}; best {number(score)} at look {best.number}"
+    )
     if corrected is not None:
         text += f"; corrected for picking the best, {number(corrected)}"
     sentences = [text + ".", *_caveats(problem.metric, total, bound, fixed)]

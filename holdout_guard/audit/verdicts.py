@@ -68,11 +68,15 @@ def _goal(problem: Problem, estimate: Estimate) -> Verdict:
     if problem.goal is None:
         return Verdict(None, "No goal was set.")
     goal, interval = oriented(problem.metric, problem.goal), estimate.scores.interval
-    ends = [oriented(problem.metric, end) for end in (interval.low, interval.high)] if interval else []
+    ends = (
+        [oriented(problem.metric, end) for end in (interval.low, interval.high)] if interval else []
+    )
     subject = f"the goal of {problem.goal:g}"
     if oriented(problem.metric, estimate.score) < goal:
         reach = ", though its interval reaches it" if ends and max(ends) >= goal else ""
         return Verdict(False, f"The score misses {subject}{reach}.")
     if ends and min(ends) >= goal:
         return Verdict(True, f"The whole interval clears {subject}.")
-    return Verdict(True, f"Only the point clears {subject}" + (", not the interval." if ends else "."))
+    return Verdict(
+        True, f"Only the point clears {subject}" + (", not the interval." if ends else ".")
+    )

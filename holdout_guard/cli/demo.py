@@ -48,7 +48,13 @@ def _story(ledger: Path) -> None:
     cancer = load_breast_cancer(as_frame=True)
     diagnosis = cancer.target.map(dict(enumerate(map(str, cancer.target_names))))
     study = seal(
-        "demo", cancer.data, diagnosis, reserve_size=0.2, positive="malignant", goal=0.9, ledger=ledger
+        "demo",
+        cancer.data,
+        diagnosis,
+        reserve_size=0.2,
+        positive="malignant",
+        goal=0.9,
+        ledger=ledger,
     )
     X, y = study.train
     echo(f"{len(X)} training rows, {study.test.rows} test rows, {study.reserve.rows} in reserve.")

@@ -8,14 +8,20 @@ from holdout_guard.errors import BadInput
 
 @click.command(epilog="Example: guard plan --accuracy 0.8 --margin 0.02 --looks 5")
 @click.option("--margin", type=float, help="How far below the score its 95% lower bound may lie.")
-@click.option("--accuracy", type=float, default=0.8, show_default=True, help="The score you expect.")
-@click.option("--gain", type=float, help="The gain in accuracy over a baseline that is to be shown.")
+@click.option(
+    "--accuracy", type=float, default=0.8, show_default=True, help="The score you expect."
+)
+@click.option(
+    "--gain", type=float, help="The gain in accuracy over a baseline that is to be shown."
+)
 @click.option(
     "--differing",
     type=float,
     help="The share of rows on which the two models differ.  [default: twice the gain]",
 )
-@click.option("--looks", type=click.IntRange(1, 10**6), default=1, show_default=True, help="The look budget.")
+@click.option(
+    "--looks", type=click.IntRange(1, 10**6), default=1, show_default=True, help="The look budget."
+)
 @format_option("json")
 @ledger_option
 def plan(

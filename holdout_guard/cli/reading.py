@@ -28,7 +28,11 @@ def report(study: str | None, format_: str | None, output: Path | None, ledger: 
     book = Ledger.open(ledger)
     made = Report(ReportModel.read(book, study))
     format_ = format_ or _BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
-    renderers = {"text": made.__repr__, "markdown": made.to_markdown, "json": lambda: as_json(made.to_dict())}
+    renderers = {
+        "text": made.__repr__,
+        "markdown": made.to_markdown,
+        "json": lambda: as_json(made.to_dict()),
+    }
     if output is None:
         echo(renderers[format_]())
     else:
@@ -60,7 +64,9 @@ def status(format_: str, ledger: str | None) -> None:
 @click.option("--limit", type=click.IntRange(min=1), help="List the best N runs only.")
 @format_option("json", "csv")
 @ledger_option
-def runs(study: str | None, metric: str | None, limit: int | None, format_: str, ledger: str | None) -> None:
+def runs(
+    study: str | None, metric: str | None, limit: int | None, format_: str, ledger: str | None
+) -> None:
     """A study's runs, ranked by cross-validation."""
     from holdout_guard.ledger.store import Ledger
     from holdout_guard.ranking import rank

@@ -75,7 +75,9 @@ def concatenate(pieces: Sequence[Any]) -> Any:
         joined = pd.concat(pieces)
         if is_frame(first) and first.columns.is_unique:
             # Categoricals with different categories are joined as plain values.
-            lost = [name for name in first.select_dtypes("category") if joined[name].dtype != "category"]
+            lost = [
+                name for name in first.select_dtypes("category") if joined[name].dtype != "category"
+            ]
             joined = joined.astype(dict.fromkeys(lost, "category")) if lost else joined
         return joined
     if is_polars(first):

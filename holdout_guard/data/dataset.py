@@ -100,7 +100,11 @@ def gather(argument: str, data: Any, target: Any, key: Any, groups: Any, time: A
         for job, given in jobs.items()
     )
     # A target that was passed as data["name"] would otherwise stay among the features.
-    leaving = [n for n in (_own_column(data, target), key) if is_name(n) and n in containers.column_names(data)]
+    leaving = [
+        n
+        for n in (_own_column(data, target), key)
+        if is_name(n) and n in containers.column_names(data)
+    ]
     X = containers.without_columns(data, leaving) if leaving else data
     if containers.is_polars(X) and containers.is_frame(X) and not X.columns:
         raise BadInput(f"{argument} has no column left beside the target and the key.")
@@ -119,7 +123,9 @@ def conform(argument: str, other: Dataset, template: Any) -> Dataset:
     wanted, found = containers.column_names(template), containers.column_names(X)
     if set(wanted) != set(found):
         lacks, adds = [c for c in wanted if c not in found], [c for c in found if c not in wanted]
-        faults = [f"{verb} {names[:10]}" for verb, names in (("lacks", lacks), ("adds", adds)) if names]
+        faults = [
+            f"{verb} {names[:10]}" for verb, names in (("lacks", lacks), ("adds", adds)) if names
+        ]
         raise BadInput(
             f"The columns of {argument} differ from the training rows': it {' and '.join(faults)}. "
             "Prepare both in the same way."
@@ -197,10 +203,14 @@ def _values(job: str, given: Any, data: Any) -> Any:
     values = containers.as_array(vector)
     nested = values.ndim == 1 and len(values) and isinstance(values[0], list | dict | np.ndarray)
     if values.ndim != 1 or nested:
-        raise BadInput(f"{job} must have one value a row. Several, or one-hot rows, cannot be used.")
+        raise BadInput(
+            f"{job} must have one value a row. Several, or one-hot rows, cannot be used."
+        )
     if len(values) != rows:
         hint = " To name a column, pass its name alone." if len(values) < 4 else ""
-        raise BadInput(f"{job} has {counted(len(values), 'value')}, but the data {rows} rows.{hint}")
+        raise BadInput(
+            f"{job} has {counted(len(values), 'value')}, but the data {rows} rows.{hint}"
+        )
     if (
         containers.is_pandas(vector)
         and containers.is_pandas(data)

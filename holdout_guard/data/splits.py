@@ -75,7 +75,9 @@ def draw(
     return _grouped(sizes, strata, units_of(units), random)
 
 
-def _stratified(sizes: list[int], strata: NDArray[np.int64], random: np.random.RandomState) -> Sides:
+def _stratified(
+    sizes: list[int], strata: NDArray[np.int64], random: np.random.RandomState
+) -> Sides:
     counts = np.bincount(strata)
     shuffled = random.permutation(len(strata))
     by_class = shuffled[np.argsort(strata[shuffled], kind="stable")]
@@ -112,7 +114,9 @@ def _grouped(
         unit_sides = np.empty(len(weights), dtype=np.int64)
         unit_sides[order] = _cut(weights[order], sizes, keep=2)
         sides = unit_sides[units]
-        counts = [np.bincount(strata[sides == s], minlength=len(totals)) for s in range(len(sizes) + 1)]
+        counts = [
+            np.bincount(strata[sides == s], minlength=len(totals)) for s in range(len(sizes) + 1)
+        ]
         untrained = np.count_nonzero(totals) - np.count_nonzero(counts[TRAIN])
         distance = sum(
             int(np.abs(held * len(units) - totals * size).sum())

@@ -78,9 +78,13 @@ class Splitter:
         """For these rows, with other groups than the study's."""
         values = containers.as_array(groups)
         if values.shape != (containers.length(X),):
-            raise BadInput(f"X has {containers.length(X)} rows, but groups the shape {values.shape}.")
+            raise BadInput(
+                f"X has {containers.length(X)} rows, but groups the shape {values.shape}."
+            )
         structure = replace(self._structure, units=None).of(X, y)
-        return Splitter(replace(structure, units=pd.factorize(values)[0]), self.n_splits, self._seed)
+        return Splitter(
+            replace(structure, units=pd.factorize(values)[0]), self.n_splits, self._seed
+        )
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.n_splits
@@ -97,7 +101,9 @@ class Splitter:
         else:
             # Stratifying groups takes a Python loop over them, and many groups need none.
             stratified = stratified and len(np.unique(units)) <= 5000
-            kind = model_selection.StratifiedGroupKFold if stratified else model_selection.GroupKFold
+            kind = (
+                model_selection.StratifiedGroupKFold if stratified else model_selection.GroupKFold
+            )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # A class with fewer rows than folds is ordinary.
             splitter = kind(self.n_splits, shuffle=True, random_state=self._seed)

@@ -93,7 +93,9 @@ def values_of(predicted: Any, rows: int, problem: Problem) -> NDArray[Any]:
     if unknown := int((codes < 0).sum()):
         advice = "Predict the labels as they were sealed."
         if floats is not None and (np.nan_to_num(floats) % 1 != 0).any():
-            advice = 'Pass probabilities as proba=; for a numeric target, seal with task="regression".'
+            advice = (
+                'Pass probabilities as proba=; for a numeric target, seal with task="regression".'
+            )
         classes = ", ".join(map(repr, problem.classes[:10])) + ", ..." * (len(problem.classes) > 10)
         raise BadInput(
             f"{unknown} of {rows} predicted labels are missing or unknown: the study's classes "

@@ -61,7 +61,9 @@ def _optimism(handle: Handle, ranking: Ranking, problem: Problem, units: Units) 
         return 0.0
     kept = [_out_of_fold(handle, run, problem) for run in rivals[:_MOST_RIVALS]]
     truth = kept[0].truth if kept[0] else None
-    looks = [k.predictions for k in kept if k and truth is not None and np.array_equal(k.truth, truth)]  # type: ignore[arg-type]
+    looks = [
+        k.predictions for k in kept if k and truth is not None and np.array_equal(k.truth, truth)
+    ]  # type: ignore[arg-type]
     if truth is not None and len(looks) == len(kept):
         if found := selection.corrected(problem, truth, looks, units):
             return found.optimism

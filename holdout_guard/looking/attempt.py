@@ -75,7 +75,10 @@ class Checker:
         self._try(asked.custom, predictions)
         name, rival = None, None
         if hasattr(baseline, "predict"):
-            name, rival = estimators.identify(baseline).name, estimators.predict(baseline, X, self.problem)
+            name, rival = (
+                estimators.identify(baseline).name,
+                estimators.predict(baseline, X, self.problem),
+            )
         elif baseline is not None:
             name, rival = "supplied predictions", self._given(baseline, None)
         if rival:
@@ -91,7 +94,9 @@ class Checker:
         proba = self._aligned("proba", proba)
         spelt = {str(label): label for label in self.problem.classes}
         names = [str(name) for name in containers.column_names(proba)]
-        order = [spelt[name] for name in names] if len(names) > 1 and set(names) <= set(spelt) else None
+        order = (
+            [spelt[name] for name in names] if len(names) > 1 and set(names) <= set(spelt) else None
+        )
         return Predictions(values, estimators.proba_of(proba, rows, self.problem, order))
 
     def _aligned(self, argument: str, given: Any) -> Any:
@@ -128,9 +133,13 @@ class Checker:
         if isinstance(metrics, Mapping):
             for name, function in metrics.items():
                 if not isinstance(name, str) or not callable(function):
-                    raise BadInput('metrics must map names to functions: {"name": fn(y_true, y_pred)}.')
+                    raise BadInput(
+                        'metrics must map names to functions: {"name": fn(y_true, y_pred)}.'
+                    )
                 if name in self.problem.known_metrics:
-                    raise BadInput(f"{name!r} is a built-in metric. Give your function another name.")
+                    raise BadInput(
+                        f"{name!r} is a built-in metric. Give your function another name."
+                    )
             return Asked(custom=dict(metrics))
         names = [metrics] if isinstance(metrics, str) else metrics or []
         if not isinstance(names, list | tuple | set) or not all(isinstance(n, str) for n in names):
@@ -186,7 +195,11 @@ def transformed(X: Any, transform: Any) -> Any:
     if not hasattr(result, "__len__") or containers.length(result) != rows:
         raise BadInput(f"transform must return one row for each of the {rows} that it is given.")
     if index is not None and containers.is_pandas(result) and not result.index.equals(index):
-        reordered = index.is_unique and result.index.nlevels == index.nlevels and result.index.isin(index).all()
+        reordered = (
+            index.is_unique
+            and result.index.nlevels == index.nlevels
+            and result.index.isin(index).all()
+        )
         if reordered and not result.index.equals(pd.RangeIndex(rows)):
             return result.loc[index]
     return result
@@ -199,10 +212,17 @@ def token(attempt: Attempt, scale: float) -> str:
         arrays = vars(predictions).items() if predictions else ()
         # The offset keeps round numbers away from the steps.
         return [
-            np.floor(array / (1e-4 * (scale or 1 if name == "values" else 1)) + 0.377).astype("<f8").tobytes()
+            np.floor(array / (1e-4 * (scale or 1 if name == "values" else 1)) + 0.377)
+            .astype("<f8")
+            .tobytes()
             for name, array in arrays
             if array is not None
         ]
 
     kept = attempt.kept
-    return parameters.digest(*rounded(kept.predictions), "baseline", *rounded(kept.baseline), sorted(attempt.asked.custom))
+    return parameters.digest(
+        *rounded(kept.predictions),
+        "baseline",
+        *rounded(kept.baseline),
+        sorted(attempt.asked.custom),
+    )

@@ -49,7 +49,9 @@ def scores_of(access: Access, seq: int, asked: Asked) -> Scores:
     truth = _truth(access, look, view.problem)
     kept = access.kept(look.submission.blob)
     predictions = _widened(kept.predictions, truth.problem)
-    scores = summary(truth.problem, (*view.problem.usual_metrics, *asked.built_in), truth.values, predictions)
+    scores = summary(
+        truth.problem, (*view.problem.usual_metrics, *asked.built_in), truth.values, predictions
+    )
     if known:
         scores = replace(known, metrics=scores.metrics | known.metrics)
     else:
@@ -57,7 +59,9 @@ def scores_of(access: Access, seq: int, asked: Asked) -> Scores:
     failures = {}
     for name in [name for name in asked.custom if name not in scores.metrics]:
         try:
-            scores.metrics[name] = call_metric(asked.custom[name], truth.values, predictions, truth.problem)
+            scores.metrics[name] = call_metric(
+                asked.custom[name], truth.values, predictions, truth.problem
+            )
         except Exception as error:
             failures[name] = type(error).__name__
     with access.handle.write() as writer:
@@ -76,10 +80,17 @@ def correct(access: Access) -> None:
     problem, state, total = view.problem, view.state, view.total_looks
     best = state.best_look(problem)
     last = state.correction(problem)
-    if total < 2 or not best or not best.submission or (last and (last.looks, last.best) == (total, best.seq)):
+    if (
+        total < 2
+        or not best
+        or not best.submission
+        or (last and (last.looks, last.best) == (total, best.seq))
+    ):
         return
     truth, own = _truth(access, best, problem), access.kept(best.submission.blob)
-    blobs = [look.submission.blob for look in state.looks if look.submission and look.scores(problem)]
+    blobs = [
+        look.submission.blob for look in state.looks if look.submission and look.scores(problem)
+    ]
     if last and last.best == best.seq and len(blobs) < _RECOMPARE_AFTER * last.compared:
         compared, optimism = last.compared, last.optimism
     else:
@@ -98,7 +109,9 @@ def correct(access: Access) -> None:
         budget=planned_budget(state, total),
     )
     with access.handle.write() as writer:
-        writer.append(ev.Corrected(state.spec.id, problem, total, best.seq, compared, optimism, bound))
+        writer.append(
+            ev.Corrected(state.spec.id, problem, total, best.seq, compared, optimism, bound)
+        )
 
 
 def _truth(access: Access, look: Look, problem: Problem) -> Truth:
@@ -125,11 +138,15 @@ def _widened(predictions: Predictions, problem: Problem) -> Predictions:
 
 def _place(view: View, look: Look) -> int:
     """The look's number among all. Declared looks may have come before it, whenever declared."""
-    declared = (e.event.count for e in view.state.looks if e.event.kind == "declared" and e.seq > look.seq)
+    declared = (
+        e.event.count for e in view.state.looks if e.event.kind == "declared" and e.seq > look.seq
+    )
     return look.number + sum(declared) + view.total_looks - view.state.count
 
 
-def _judged(access: Access, view: View, look: Look, truth: Truth, kept: Kept, scores: Scores) -> Scores:
+def _judged(
+    access: Access, view: View, look: Look, truth: Truth, kept: Kept, scores: Scores
+) -> Scores:
     """With the interval and every check that needs the labels, so that reports need none."""
     problem, values, units = truth.problem, truth.values, truth.units
     predictions = _widened(kept.predictions, problem)
@@ -160,5 +177,7 @@ def _judged(access: Access, view: View, look: Look, truth: Truth, kept: Kept, sc
         interval=limits and Confidence(limits.low, limits.high, limits.exact),
         baseline=baseline,
         cv=cv_check(access.handle, look, problem, values, predictions, units),
-        without_twins=primary_score(problem, values[others], predictions.take(others)) if truth.twins.any() else None,
+        without_twins=primary_score(problem, values[others], predictions.take(others))
+        if truth.twins.any()
+        else None,
     )

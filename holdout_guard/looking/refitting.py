@@ -51,7 +51,9 @@ def refit(
         same = [refit.seq for refit in writer.history().refits if refit.event == event]
         seq = same[0] if same else writer.append(event).seq
     permit = handle.ledger.permit(seq)
-    ys = [_respelt(handle, stored.labelled(handle.ledger, p, permit), p) for p in event.parts.values()]
+    ys = [
+        _respelt(handle, stored.labelled(handle.ledger, p, permit), p) for p in event.parts.values()
+    ]
     final.fit(X, containers.concatenate([handle.train.y, *ys]))
     return final
 
@@ -61,7 +63,9 @@ def _event(
 ) -> ev.Refitted:
     """The refit to record. A repeated one keeps the look and the holdouts of its first time."""
     holdouts = {state.spec.id: state for state in handle.holdouts(history).values()}
-    looks = [look.seq for h in holdouts.values() for look in h.looks if _is_for(handle, look, model, run)]
+    looks = [
+        look.seq for h in holdouts.values() for look in h.looks if _is_for(handle, look, model, run)
+    ]
     if not looks:
         subject = f"the run {run!r}" if run is not None else f"a {model.name} with these parameters"
         raise BadInput(

@@ -42,7 +42,9 @@ def take(access: Access, purpose: Purpose, attempt: Attempt | None) -> Taken:
         view = access.view(writer)
         id_ = view.state.spec.id
         if offer and (earlier := _replayed(access, writer, view, offer)):
-            run = purpose.run if isinstance(purpose.run, int) else _named(access, writer, purpose.run)
+            run = (
+                purpose.run if isinstance(purpose.run, int) else _named(access, writer, purpose.run)
+            )
             writer.append(ev.Replayed(id_, earlier.seq, purpose.reason, model, run))
             return Taken(earlier.seq, replay=True)
 
@@ -51,7 +53,12 @@ def take(access: Access, purpose: Purpose, attempt: Attempt | None) -> Taken:
             return run.name if run else None
 
         refusal = policy.spent(
-            handle.name, view.state, view.holdouts, run_name, model=model, opening=purpose.call == "open"
+            handle.name,
+            view.state,
+            view.holdouts,
+            run_name,
+            model=model,
+            opening=purpose.call == "open",
         )
         if refusal is None:
             return Taken(writer.append(_look(access, writer, view, purpose, offer)).seq)
@@ -93,13 +100,19 @@ def _replayed(access: Access, writer: Writer, view: View, offer: _Offer) -> Look
     slack = TOLERANCE * offer.scale + 1e-9 * (1 + abs(offer.checksum))
     for look in view.state.looks:
         submission, part = look.submission, look.event.part
-        if not submission or not part or not set(offer.attempt.asked.custom) <= set(submission.custom_metrics):
+        if (
+            not submission
+            or not part
+            or not set(offer.attempt.asked.custom) <= set(submission.custom_metrics)
+        ):
             continue
         if part.rows == len(asked.rows) and abs(submission.checksum - offer.checksum) > slack:
             continue
         known = on_rows(access.kept(submission.blob, writer), asked.rows)
         if known and known.predictions.covers(asked.predictions, offer.scale):
-            if not asked.baseline or (known.baseline and known.baseline.covers(asked.baseline, offer.scale)):
+            if not asked.baseline or (
+                known.baseline and known.baseline.covers(asked.baseline, offer.scale)
+            ):
                 return look
     return None
 
@@ -112,11 +125,18 @@ def on_rows(kept: Kept, rows: Any) -> Kept | None:
     return kept.take(positions) if (positions >= 0).all() else None
 
 
-def _look(access: Access, writer: Writer, view: View, purpose: Purpose, offer: _Offer | None) -> ev.Looked:
+def _look(
+    access: Access, writer: Writer, view: View, purpose: Purpose, offer: _Offer | None
+) -> ev.Looked:
     kind: LookKind = "scored" if purpose.call in ("evaluate", "score") else "opened"
     run = _run_of(access, writer, purpose, offer.attempt if offer else None)
     look = ev.Looked(
-        view.state.spec.id, kind, purpose.reason, part=view.part, run=run, token=secrets.token_hex(16)
+        view.state.spec.id,
+        kind,
+        purpose.reason,
+        part=view.part,
+        run=run,
+        token=secrets.token_hex(16),
     )
     if offer is None:
         return look
@@ -135,7 +155,9 @@ def _named(access: Access, writer: Writer, name: str | None) -> int | None:
     return run.id if run else None
 
 
-def _run_of(access: Access, writer: Writer, purpose: Purpose, attempt: Attempt | None) -> int | None:
+def _run_of(
+    access: Access, writer: Writer, purpose: Purpose, attempt: Attempt | None
+) -> int | None:
     """The run that was named, or the one with the same model, or else a new one."""
     handle, model = access.handle, attempt.model if attempt else None
     if isinstance(purpose.run, int):
@@ -150,7 +172,9 @@ def _run_of(access: Access, writer: Writer, purpose: Purpose, attempt: Attempt |
     if found:
         return found.id
     id_, name = writer.next_run_id(), purpose.run or (model.name if model else "predictions")
-    started = ev.RunStarted(name, handle.split, attempt.params, model=model, versions=library_versions())
+    started = ev.RunStarted(
+        name, handle.split, attempt.params, model=model, versions=library_versions()
+    )
     writer.append(started, id_)
     writer.append(ev.RunEnded("finished"), id_)
     return id_

@@ -15,7 +15,12 @@ def ranking(ranked: Ranking, limit: int | None) -> str:
     records = []
     for row in run_rows(ranked, limit):
         run = row.record
-        record: dict[str, Any] = {"rank": row.rank, "id": run.id, "name": run.name, "status": run.status}
+        record: dict[str, Any] = {
+            "rank": row.rank,
+            "id": run.id,
+            "name": run.name,
+            "status": run.status,
+        }
         for metric, cv in run.cv.items():
             record |= {f"{metric}_mean": cv.mean, f"{metric}_std": cv.std}
         records.append(record | {f"param_{k}": parameters.plain(v) for k, v in run.params.items()})

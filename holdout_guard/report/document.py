@@ -10,7 +10,9 @@ from rich.cells import cell_len, set_cell_size
 WIDTH = 80
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
-_KEEP_TOGETHER = re.compile(r"never viewed|viewed (at least )?(once|twice|\d+ times)|\w+ optimistic")
+_KEEP_TOGETHER = re.compile(
+    r"never viewed|viewed (at least )?(once|twice|\d+ times)|\w+ optimistic"
+)
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,10 @@ def _text_table(table: Table) -> list[str]:
         widths[widest] -= 1
 
     def fitted(cell: str, width: int) -> str:
-        return set_cell_size(cell, width) if cell_len(cell) <= width else set_cell_size(cell, width - 2) + ".."
+        return (
+            set_cell_size(cell, width)
+            if cell_len(cell) <= width
+            else set_cell_size(cell, width - 2) + ".."
+        )
 
     return ["  " + "  ".join(map(fitted, row, widths)).rstrip() for row in rows]

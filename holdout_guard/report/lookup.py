@@ -8,7 +8,9 @@ from holdout_guard.ranking import RunRecord
 from holdout_guard.records import OutOfFold
 
 
-def find_run(reader: Reader, reference: str, study: str | None) -> tuple[Case, RunRecord, OutOfFold | None]:
+def find_run(
+    reader: Reader, reference: str, study: str | None
+) -> tuple[Case, RunRecord, OutOfFold | None]:
     """By id, or else the latest of that name, with what its out-of-fold predictions show."""
     history = reader.history()
     names = list(history.seals) if study is None else [history.study_name(study)]

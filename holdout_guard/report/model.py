@@ -81,7 +81,9 @@ class ReportModel:
         doubts = {"changed-after-look", "chosen-on-test", "trained-on-holdout", "budget-exceeded"}
         worn = estimate is None or case.total_looks(estimate.holdout) > 1
         if worn or any(f.code in doubts and f.severity != "note" for f in self.findings):
-            unviewed = [h for h in case.holdouts.values() if not case.total_looks(h) and h is not test]
+            unviewed = [
+                h for h in case.holdouts.values() if not case.total_looks(h) and h is not test
+            ]
             way = accessor(unviewed[-1].spec) if unviewed else 'study.add_holdout("new", rows)'
             reason = ', reason="..."' * (bool(unviewed) and unviewed[-1] is reserve)
             return f"For a clean number, score the final model on unviewed rows: {way}.evaluate(model{reason})"

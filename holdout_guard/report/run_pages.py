@@ -25,7 +25,9 @@ def ranking_blocks(case: Case, ranking: Ranking, limit: int | None) -> list[Bloc
     if any(row.like_winner for row in rows):
         notes.append("~ The folds cannot tell this run from the winner.")
     if ranking.metric == case.ranking.metric and case.cv_optimism:
-        notes.append(f"Being chosen flatters the winner's CV score by about {number(case.cv_optimism)}.")
+        notes.append(
+            f"Being chosen flatters the winner's CV score by about {number(case.cv_optimism)}."
+        )
     if hidden := len(case.runs) - len(rows):
         notes.append(f"`guard runs` lists {counted(hidden, 'run')} more.")
     heading = Heading(f"Runs, ranked by CV {ranking.metric}")
@@ -45,14 +47,23 @@ def looks_of(case: Case, run: RunRecord) -> list[tuple[HoldoutState, Look]]:
 
 
 def run_blocks(case: Case, run: RunRecord, pooled: OutOfFold | None) -> list[Block]:
-    page: list[Block] = [Heading(f'Run {run.id} "{run.name}" of "{case.name}"', 1), Items(_facts(case, run))]
+    page: list[Block] = [
+        Heading(f'Run {run.id} "{run.name}" of "{case.name}"', 1),
+        Items(_facts(case, run)),
+    ]
     if run.cv:
         page += [Heading("Cross-validation"), *_cross_validation(run)]
     if diagnosis := list(model_checks.fit(run, case.problem.metric)):
         page.append(Items([(f"{code}:", text) for code, text in diagnosis]))
     if pooled:
-        positive = "" if pooled.positive is None else f", positive class {pooled.scores.classes[pooled.positive]!r}"
-        heading = f"Out-of-fold predictions, pooled ({counted(pooled.scores.rows, 'row')}{positive})"
+        positive = (
+            ""
+            if pooled.positive is None
+            else f", positive class {pooled.scores.classes[pooled.positive]!r}"
+        )
+        heading = (
+            f"Out-of-fold predictions, pooled ({counted(pooled.scores.rows, 'row')}{positive})"
+        )
         page += [Heading(heading), *scores.blocks(pooled.scores, pooled.positive)]
         page += _thresholds(pooled.thresholds) if pooled.thresholds else []
     if looks := [_look(case, state, look) for state, look in looks_of(case, run)]:
@@ -103,9 +114,14 @@ def _cross_validation(run: RunRecord) -> list[Block]:
     ]
     page: list[Block] = [Table(("metric", "CV mean", "std", "training", ""), rows, flexible=(0,))]
     if any(cv.training for cv in run.cv.values()):
-        page.append(Paragraph("Training scores come from the fitted rows, and are no estimate of anything."))
+        page.append(
+            Paragraph("Training scores come from the fitted rows, and are no estimate of anything.")
+        )
     items = [
-        (f"{name}:", " ".join(map(number, cv.folds[:_MOST_FOLDS])) + " ..." * (len(cv.folds) > _MOST_FOLDS))
+        (
+            f"{name}:",
+            " ".join(map(number, cv.folds[:_MOST_FOLDS])) + " ..." * (len(cv.folds) > _MOST_FOLDS),
+        )
         for name, cv in run.cv.items()
     ]
     folds = run.recorded[-1].folds
@@ -122,10 +138,16 @@ def _thresholds(thresholds: Thresholds) -> list[Block]:
         f"{number(thresholds.best_score)}. A row is called positive at or above the threshold. "
         "That score chose the threshold, so it is a little too good."
     )
-    return [Heading("Thresholds, from out-of-fold predictions"), Table(header, rows), Paragraph(best)]
+    return [
+        Heading("Thresholds, from out-of-fold predictions"),
+        Table(header, rows),
+        Paragraph(best),
+    ]
 
 
 def _look(case: Case, state: HoldoutState, look: Look) -> tuple[str, str]:
     shown, metric = look.scores(case.problem), case.problem.metric
-    score = f"{metric} {number(shown.metrics[metric])}. " if shown and metric in shown.metrics else ""
+    score = (
+        f"{metric} {number(shown.metrics[metric])}. " if shown and metric in shown.metrics else ""
+    )
     return f"{title(state.spec)}, look {look.number}:", score + case.stamp(state)

@@ -23,7 +23,9 @@ def blocks(scores: Scores, positive: int | None) -> list[Block]:
         return [*found, Paragraph("The JSON format has the figures for each class.")]
     header = ("actual \\ predicted", *map(str, confusion.labels))
     if 20 + 10 * len(confusion.labels) <= WIDTH or sum(len(h) + 3 for h in header) + 10 <= WIDTH:
-        matrix = [(str(a), *map(str, r)) for a, r in zip(confusion.labels, confusion.matrix, strict=True)]
+        matrix = [
+            (str(a), *map(str, r)) for a, r in zip(confusion.labels, confusion.matrix, strict=True)
+        ]
         found.append(Table(header, matrix, flexible=tuple(range(len(header)))))
     return [*found, _classes(confusion)]
 
@@ -32,8 +34,16 @@ def _binary(confusion: Confusion) -> Table:
     yes = confusion.positive
     no = next(label for label in confusion.labels if label != yes)
     rows = [
-        (f"actual {yes}", f"{confusion.tp} true positive", f"{confusion.fn} false negative (type II)"),
-        (f"actual {no}", f"{confusion.fp} false positive (type I)", f"{confusion.tn} true negative"),
+        (
+            f"actual {yes}",
+            f"{confusion.tp} true positive",
+            f"{confusion.fn} false negative (type II)",
+        ),
+        (
+            f"actual {no}",
+            f"{confusion.fp} false positive (type I)",
+            f"{confusion.tn} true negative",
+        ),
     ]
     header = ("", f"predicted {yes}"[:26], f"predicted {no}"[:26])
     return Table(header, rows, flexible=(0,))

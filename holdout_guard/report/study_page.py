@@ -4,7 +4,6 @@ from holdout_guard.audit.case import Case
 from holdout_guard.history import HoldoutState, Look
 from holdout_guard.phrases import capitalised, counted, headline, moment, number, title
 from holdout_guard.policy import describe
-from holdout_guard.problem import oriented
 from holdout_guard.report import run_pages, scores
 from holdout_guard.report.document import Block, Heading, Items, Paragraph, Table
 from holdout_guard.report.model import ReportModel
@@ -22,7 +21,9 @@ def blocks(model: ReportModel) -> list[Block]:
             "Beats the baseline?": model.verdicts.beats_baseline,
             "Meets the goal?": model.verdicts.meets_goal,
         }
-        page.append(Items([(q, f"{_ANSWERS[v.answer]} {v.evidence}") for q, v in questions.items()]))
+        page.append(
+            Items([(q, f"{_ANSWERS[v.answer]} {v.evidence}") for q, v in questions.items()])
+        )
     page.append(Items([("Next:", model.next_step)]))
     if model.findings:
         items = [(f"{f.severity} {f.code}:", f.message) for f in model.findings]
@@ -30,7 +31,10 @@ def blocks(model: ReportModel) -> list[Block]:
     page += [Heading("Holdouts"), _holdout_table(model)]
     for row in model.holdouts:
         if row.price:
-            page += [Heading(f"The price of reusing the {title(row.state.spec)}"), Paragraph(row.price.text)]
+            page += [
+                Heading(f"The price of reusing the {title(row.state.spec)}"),
+                Paragraph(row.price.text),
+            ]
     if case.estimate:
         heading = Heading(f"The estimate in full. {case.stamp(case.estimate.holdout)}")
         page += [heading, *scores.blocks(case.estimate.scores, case.problem.positive)]

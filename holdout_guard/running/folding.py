@@ -21,7 +21,9 @@ def folds_from(cv: Any, X: Any, y: Any, groups: Any) -> list[Fold]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            pairs = cv.split(X, y, groups) if hasattr(cv, "split") and not isinstance(cv, str) else cv
+            pairs = (
+                cv.split(X, y, groups) if hasattr(cv, "split") and not isinstance(cv, str) else cv
+            )
             folds = [(rows[np.asarray(fit)], rows[np.asarray(held)]) for fit, held in pairs]
     except GuardError:
         raise
@@ -44,7 +46,13 @@ def identity(cv: Any, folds: list[Fold], positions: Any = None) -> Folds:
             digest.update(np.sort(rows).astype("<i8").tobytes() + b"|")
         validated.append(held)
     share = float(np.mean([len(held) / len(fit) for fit, held in folds]))
-    name = repr(cv) if isinstance(cv, Splitter) else parameters.store(cv) if hasattr(cv, "split") else "given folds"
+    name = (
+        repr(cv)
+        if isinstance(cv, Splitter)
+        else parameters.store(cv)
+        if hasattr(cv, "split")
+        else "given folds"
+    )
     rows_validated = len(np.unique(np.concatenate(validated)))
     return Folds(digest.hexdigest()[:16], " ".join(str(name).split()), rows_validated, share)
 

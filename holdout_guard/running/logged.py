@@ -10,7 +10,14 @@ import numpy as np
 from holdout_guard.data import containers
 from holdout_guard.errors import BadInput, warn
 from holdout_guard.handle import Handle
-from holdout_guard.problem import COST_METRICS, LOSSES, SHARES, Problem, higher_is_better, metric_name
+from holdout_guard.problem import (
+    COST_METRICS,
+    LOSSES,
+    SHARES,
+    Problem,
+    higher_is_better,
+    metric_name,
+)
 from holdout_guard.records import FoldScores
 
 _LOSS_WORDS = re.compile(r"(^|_)(loss|error|cost|deviance|brier|mape|smape|msle|rmsle|medae)($|_)")
@@ -53,7 +60,13 @@ def read(handle: Handle, problem: Problem, given: Any, metric: str | None) -> di
 
 
 def named_scores(
-    handle: Handle, problem: Problem, given_name: str, folds: Any, training: Any, *, negated: bool = False
+    handle: Handle,
+    problem: Problem,
+    given_name: str,
+    folds: Any,
+    training: Any,
+    *,
+    negated: bool = False,
 ) -> tuple[str, FoldScores]:
     name, values = metric_name(given_name), _numbers(f"The scores for {given_name!r}", folds)
     trained = _numbers("The training scores", training) if len(training) else np.zeros(0)
@@ -86,7 +99,11 @@ def _numbers(what: str, given: Any) -> Any:
 
 
 def _unnamed(problem: Problem, values: Any) -> str:
-    if not higher_is_better(problem.metric) and problem.metric not in COST_METRICS and (values < 0).any():
+    if (
+        not higher_is_better(problem.metric)
+        and problem.metric not in COST_METRICS
+        and (values < 0).any()
+    ):
         raise BadInput(
             f"These scores are negative, and {problem.metric}, the study's metric, never is. Say "
             'what they are, as in metric="neg_root_mean_squared_error" or metric="r2".'
@@ -101,5 +118,7 @@ def _default_scoring(problem: Problem, values: Any) -> str:
         return default
     # scikit-learn negates losses, so a positive score is none.
     name = default if problem.metric in LOSSES and (values > 0).any() else _unnamed(problem, values)
-    warn(f"The dict does not say what test_score is, so it is recorded as {name}. Pass metric= to say.")
+    warn(
+        f"The dict does not say what test_score is, so it is recorded as {name}. Pass metric= to say."
+    )
     return name

@@ -21,14 +21,18 @@ class Wanted:
     """A scikit-learn scorer. If lower is better, its sign is turned back."""
 
 
-def wanted_by(scoring: Any, estimator: Any, problem: Problem, *, single_rows: bool) -> dict[str, Wanted]:
+def wanted_by(
+    scoring: Any, estimator: Any, problem: Problem, *, single_rows: bool
+) -> dict[str, Wanted]:
     """By the name to record. The study's primary metric is always among them."""
     if scoring is None:
         scoring = [name for name in problem.usual_metrics if name in ROW_MEANS or not single_rows]
     if not isinstance(scoring, Mapping):
         items = scoring if isinstance(scoring, list | tuple | set) else [scoring]
         scoring = {item if isinstance(item, str) else name_of(item): item for item in items}
-    wanted = {metric_name(str(name)): _wanted(item, estimator, problem) for name, item in scoring.items()}
+    wanted = {
+        metric_name(str(name)): _wanted(item, estimator, problem) for name, item in scoring.items()
+    }
     return {problem.metric: Wanted(higher_is_better(problem.metric), problem.metric)} | wanted
 
 

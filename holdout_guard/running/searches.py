@@ -24,7 +24,9 @@ def is_search(given: Any) -> bool:
     return hasattr(given, "estimator") and hasattr(given, "cv") and hasattr(given, "fit")
 
 
-def candidates(handle: Handle, problem: Problem, search: Any, metric: str | None) -> list[ev.CvRecorded]:
+def candidates(
+    handle: Handle, problem: Problem, search: Any, metric: str | None
+) -> list[ev.CvRecorded]:
     """The search's choice comes first."""
     if not hasattr(search, "cv_results_"):
         raise BadInput("The search has no results yet. Fit it, then pass it to log_cv().")
@@ -32,10 +34,16 @@ def candidates(handle: Handle, problem: Problem, search: Any, metric: str | None
     keys = [key.removeprefix("split0_test_") for key in results if key.startswith("split0_test_")]
     if not keys:
         raise BadInput("The search keeps no fold scores. Pass {metric: folds} for each candidate.")
-    splits = range(sum(key.startswith("split") and key.endswith(f"_test_{keys[0]}") for key in results))
+    splits = range(
+        sum(key.startswith("split") and key.endswith(f"_test_{keys[0]}") for key in results)
+    )
     scorers = {key: _scorer(search, key, metric) for key in keys}
-    if problem.positive_label != 1 and {"f1", "precision", "recall"} & {s[0] for s in scorers.values()}:
-        warn(f"Check that the search scored the study's positive class, {problem.positive_label!r}.")
+    if problem.positive_label != 1 and {"f1", "precision", "recall"} & {
+        s[0] for s in scorers.values()
+    }:
+        warn(
+            f"Check that the search scored the study's positive class, {problem.positive_label!r}."
+        )
     folds = _folds(handle, search)
     resources = results.get("n_resources", np.zeros(len(results["params"])))
     records = []
@@ -78,7 +86,8 @@ def _folds(handle: Handle, search: Any) -> Folds:
             warnings.simplefilter("ignore")
             cv = check_cv(search.cv, train.y, classifier=is_classifier(search.estimator))
             once, again = (
-                folding.identity(cv, folding.folds_from(cv, train.X, train.y, train.groups)) for _ in range(2)
+                folding.identity(cv, folding.folds_from(cv, train.X, train.y, train.groups))
+                for _ in range(2)
             )
     except ValueError:
         return Folds(parameters.digest(parameters.store(search.cv))[:16], "the search's folds")

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from sklearn import model_selection
 from sklearn.utils.parallel import Parallel, delayed
@@ -47,10 +46,17 @@ class Job:
     folds: list[Fold]
     wanted: dict[str, Wanted]
 
-    def run(self, name: str, n_jobs: int | None, params: Any) -> tuple[ev.CvRecorded, list[vault.Encrypted]]:
+    def run(
+        self, name: str, n_jobs: int | None, params: Any
+    ) -> tuple[ev.CvRecorded, list[vault.Encrypted]]:
         fit = delayed(_fit_fold)
-        tasks = (fit(self.estimator, self.X, self.y, f, self.problem, self.wanted, params) for f in self.folds)
-        done = list(_with_progress(Parallel(n_jobs, return_as="generator")(tasks), name, len(self.folds)))
+        tasks = (
+            fit(self.estimator, self.X, self.y, f, self.problem, self.wanted, params)
+            for f in self.folds
+        )
+        done = list(
+            _with_progress(Parallel(n_jobs, return_as="generator")(tasks), name, len(self.folds))
+        )
         scores = {
             metric: fold_scores(
                 self.handle,
@@ -80,7 +86,9 @@ class Job:
         """The predictions, and what they show when pooled."""
         rows = np.concatenate([held for _, held in self.folds])
         arrays = {name: [vars(piece)[name] for piece in pieces] for name in vars(pieces[0])}
-        whole = {name: np.concatenate(a) for name, a in arrays.items() if all(x is not None for x in a)}
+        whole = {
+            name: np.concatenate(a) for name, a in arrays.items() if all(x is not None for x in a)
+        }
         units = None if self.units is None else self.units[rows]
         kept = Kept(rows, Predictions(**whole), truth=self.truth[rows], units=units)
         once = kept.first_of_each_row()
@@ -96,7 +104,9 @@ class Job:
         return [kept.encrypted(), vault.encrypt(shown.encode())]
 
 
-def prepare(handle: Handle, estimator: Any, X: Any, y: Any, cv: Any, scoring: Any, groups: Any) -> Job:
+def prepare(
+    handle: Handle, estimator: Any, X: Any, y: Any, cv: Any, scoring: Any, groups: Any
+) -> Job:
     if isinstance(estimator, type) or not all(hasattr(estimator, m) for m in ("fit", "get_params")):
         raise BadInput(
             f"cross_validate() takes a scikit-learn estimator, not {type(estimator).__name__}. "
@@ -109,15 +119,27 @@ def prepare(handle: Handle, estimator: Any, X: Any, y: Any, cv: Any, scoring: An
     X = train.X if X is None else X
     positions, rows = handle.structure.positions(X), containers.length(X)
     if y is None and positions is None:
-        raise BadInput(f"X has {rows} rows and the study {len(train)} training rows, so pass y too.")
-    y = containers.take(train.y, positions) if y is None and positions is not None else containers.checked("y", y)
+        raise BadInput(
+            f"X has {rows} rows and the study {len(train)} training rows, so pass y too."
+        )
+    y = (
+        containers.take(train.y, positions)
+        if y is None and positions is not None
+        else containers.checked("y", y)
+    )
     truth = _truth(y, rows, problem)
     if cv is None or isinstance(cv, int | np.integer):
         count = folding.DEFAULT_FOLDS if cv is None else cv
         cv = Splitter(handle.structure, count, handle.sealed.split.plan.seed)  # type: ignore[arg-type]
-    structure = handle.structure.of(X, y) if positions is not None else Structure(rows, None, None, None, None)
+    structure = (
+        handle.structure.of(X, y)
+        if positions is not None
+        else Structure(rows, None, None, None, None)
+    )
     if groups is None and positions is not None:
-        groups = structure.units if train.groups is None else containers.take(train.groups, positions)
+        groups = (
+            structure.units if train.groups is None else containers.take(train.groups, positions)
+        )
     elif groups is not None and isinstance(cv, Splitter):
         cv = cv.with_groups(X, y, groups)
     folds = folding.folds_from(cv, X, y, groups)
@@ -177,7 +199,13 @@ class _Fitted:
 
 
 def _fit_fold(
-    estimator: Any, X: Any, y: Any, fold: Fold, problem: Problem, wanted: dict[str, Wanted], params: Any
+    estimator: Any,
+    X: Any,
+    y: Any,
+    fold: Fold,
+    problem: Problem,
+    wanted: dict[str, Wanted],
+    params: Any,
 ) -> _Fitted:
     """scikit-learn clones, slices and fits, and calls the scorer: on validation rows first."""
     built_in = {name: each.built_in for name, each in wanted.items() if each.built_in}
@@ -190,7 +218,9 @@ def _fit_fold(
             raise BadInput(f"{problem.metric} needs probabilities, and this estimator gives none.")
         values = dict.fromkeys(built_in.values(), math.nan)
         if np.isfinite(predictions.values).all():
-            values = measure(problem, values, labels.truth_of(containers.as_array(y_part), problem), predictions)
+            values = measure(
+                problem, values, labels.truth_of(containers.as_array(y_part), problem), predictions
+            )
         scores = {name: values[metric] for name, metric in built_in.items() if metric in values}
         for name, each in wanted.items():
             if each.scorer:
@@ -200,7 +230,14 @@ def _fit_fold(
         return 0.0
 
     model_selection.cross_validate(
-        estimator, X, y, cv=[fold], scoring=scorer, params=params, return_train_score=True, error_score="raise"
+        estimator,
+        X,
+        y,
+        cv=[fold],
+        scoring=scorer,
+        params=params,
+        return_train_score=True,
+        error_score="raise",
     )
     (predictions, scores), (_, training) = calls
     return _Fitted(predictions, scores, training)

@@ -85,7 +85,9 @@ def _side(intake: Intake, placement: Placement, side: int) -> Dataset:
     positions = positions[np.lexsort(keys)]
     extras = {
         job: containers.take(values, positions)
-        for job, values in ({"trained": np.zeros(len(placement.ids), bool)} | placement.extras).items()
+        for job, values in (
+            {"trained": np.zeros(len(placement.ids), bool)} | placement.extras
+        ).items()
         if values is not None
     }
     extras.setdefault("relabelled", np.zeros(len(positions), bool))
@@ -112,7 +114,8 @@ def _class_notes(rows: Dataset, placement: Placement, problem: Problem) -> list[
     overall = np.bincount(codes[placement.sides >= TRAIN], minlength=size)
     trained = np.bincount(codes[placement.sides == TRAIN], minlength=size)
     cases = {
-        "one member only, which stays in training and is never tested": (overall == 1) & (trained == 1),
+        "one member only, which stays in training and is never tested": (overall == 1)
+        & (trained == 1),
         "no training row, so no model can predict it": (overall > 0) & (trained == 0),
     }
     return [

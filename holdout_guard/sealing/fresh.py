@@ -82,7 +82,9 @@ def _prepare(
     else:
         _check_new(handle, history, rows)
         mark = rows_mark(rows, np.ones(len(rows), dtype=bool))
-        spec = HoldoutSpec(secrets.token_hex(6), name, "fresh", PolicyRequest().policy, len(rows), mark)
+        spec = HoldoutSpec(
+            secrets.token_hex(6), name, "fresh", PolicyRequest().policy, len(rows), mark
+        )
         rows = replace(rows, ids=np.arange(len(rows)))
     if rows.time is not None:
         rows = rows.take(np.argsort(rows.time, kind="stable"))

@@ -72,7 +72,11 @@ def take_in(sources: dict[int, Any], jobs: dict[str, Any], before: Columns) -> I
 def unpair(data: Any) -> tuple[Any, Any]:
     """X and y of a pair, or else the data and None."""
     paired = type(data) in (tuple, list) and len(data) == 2
-    return tuple(data) if paired and not isinstance(data[1], str) and hasattr(data[1], "__len__") else (data, None)
+    return (
+        tuple(data)
+        if paired and not isinstance(data[1], str) and hasattr(data[1], "__len__")
+        else (data, None)
+    )
 
 
 def with_earlier_columns(jobs: dict[str, Any], before: Columns, data: Any) -> dict[str, Any]:

@@ -83,7 +83,9 @@ def as_stored(
     if not split.plan.ready_made:
         _check_still_apart(name, rows, sides)
     assert old.ids is not None
-    ids = np.where(found, recognised.carried(old.ids, 0), max(split.rows, old.ids.max() + 1) + np.cumsum(new))
+    ids = np.where(
+        found, recognised.carried(old.ids, 0), max(split.rows, old.ids.max() + 1) + np.cumsum(new)
+    )
     notes = _fresh_note(fresh)
     if doubtful.any():
         notes += (
@@ -148,7 +150,10 @@ def _with_twins_as_given(name: str, intake: Intake, recognised: Recognised) -> R
         return recognised
     prints = row_fingerprints(containers.take(intake.rows.X, moved))
     as_given, as_matched = (np.lexsort((s[moved], prints)) for s in (intake.given, sides))
-    if intake.rows.key is not None or (intake.given[moved[as_given]] != sides[moved[as_matched]]).any():
+    if (
+        intake.rows.key is not None
+        or (intake.given[moved[as_given]] != sides[moved[as_matched]]).any()
+    ):
         given = " and ".join(ARGUMENTS[side] for side in intake.pieces)
         raise SealConflict(
             f'{given} put {counted(len(moved), "row")} on another side than "{name}" has '

@@ -50,7 +50,9 @@ class Wanted:
         """What is left out stays as it was, except the seed: a re-split must draw anew."""
         before = seals[-1].split.plan if seals else Plan(DEFAULT_SEED, None, None, False, False)
         next_seed = max((s.split.plan.seed + 1 for s in seals), default=DEFAULT_SEED) % 2**32
-        test_size = (before.test_size or DEFAULT_TEST_SIZE) if self.test_size is None else self.test_size
+        test_size = (
+            (before.test_size or DEFAULT_TEST_SIZE) if self.test_size is None else self.test_size
+        )
         reserve_size = before.reserve_size if self.reserve_size is None else self.reserve_size
         return Plan(
             next_seed if self.seed is None else self.seed,
@@ -74,6 +76,8 @@ class Wanted:
             ("reserve", self.reserve_size, plan.reserve_size),
         ):
             if given not in (None, had) and row_count(given, split.rows) != rows.get(side, 0):
-                size = f"with {side}_size={had or rows[side]}" if side in rows else "without a reserve"
+                size = (
+                    f"with {side}_size={had or rows[side]}" if side in rows else "without a reserve"
+                )
                 return f"{size}, not {side}_size={given}"
         return None

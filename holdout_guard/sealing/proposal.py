@@ -105,7 +105,9 @@ class Proposer:
                 else self.rules.first(self.intake.rows)
             )
             return self._draw(self.wanted.plan(seals), problem, family, recognised)
-        fresh = recognition.of_fresh_holdouts(self.ledger, self.history, self.intake.rows, recognised)
+        fresh = recognition.of_fresh_holdouts(
+            self.ledger, self.history, self.intake.rows, recognised
+        )
         placement = placing.as_stored(name, self.intake, recognised, fresh)
         placement = replace(placement, extras=placement.extras | {"relabelled": changed})
         problem = self._problem(seals, target, spelling)
@@ -124,7 +126,9 @@ class Proposer:
         if target is None:
             proposal = self._draw(self.wanted.plan(seals), problem, (), None)
         else:
-            placement = placing.as_stored(relative, self.intake, recognised, np.zeros(len(rows), bool))
+            placement = placing.as_stored(
+                relative, self.intake, recognised, np.zeros(len(rows), bool)
+            )
             split = self._new_split(theirs.plan, placement, None)
             proposal = self._build(split, placement, problem, (), None)
         found = np.flatnonzero(recognised.found)
@@ -177,7 +181,9 @@ class Proposer:
         recognised: Recognised | None,
     ) -> Proposal:
         names = [spec.name for spec in split.holdouts]
-        built = editions.build(self.name, self.intake, placement, names, problem, family, recognised)
+        built = editions.build(
+            self.name, self.intake, placement, names, problem, family, recognised
+        )
         columns = containers.layout(self.intake.rows.X)
         exposes = {
             other: column
@@ -194,8 +200,10 @@ class Proposer:
         now = seals[-1].problem
         if spelling.task == "regression" or now.task != "regression":
             now = replace(now, classes=spelling.classes or now.classes, unit=spelling.unit)
-        viewed = bool(target) and self.name in self.history.seals and any(
-            state.count for state in self.history.holdouts_of(target or seals[-1]).values()
+        viewed = (
+            bool(target)
+            and self.name in self.history.seals
+            and any(state.count for state in self.history.holdouts_of(target or seals[-1]).values())
         )
         return self.rules.following(self.intake.rows, now, [s.problem for s in seals], viewed)
 
@@ -209,7 +217,12 @@ class Proposer:
         changed[found] = editions.label_changes(*pairs, {} if regression else recoding, before)
         if regression and changed.sum() > found.sum() / 2:
             # Not corrections but another scale, on which earlier scores say nothing.
-            before = replace(before, unit=parameters.digest(np.sort(pairs[1])[:: len(found) // 9 + 1].astype("f4").tolist())[:8])
+            before = replace(
+                before,
+                unit=parameters.digest(
+                    np.sort(pairs[1])[:: len(found) // 9 + 1].astype("f4").tolist()
+                )[:8],
+            )
             changed[:] = False
         classes = tuple(recoding.get(label, label) for label in before.classes)
         return changed | recognised.carried(old.relabelled, False), replace(before, classes=classes)

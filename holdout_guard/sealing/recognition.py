@@ -52,7 +52,9 @@ class Recognised:
         return np.where(self.found, values[np.maximum(self.match.source, 0)], otherwise)
 
 
-def reference_of(ledger: Ledger, parts: Sequence[Part], first_side: int = 0, missing: int = 0) -> Reference:
+def reference_of(
+    ledger: Ledger, parts: Sequence[Part], first_side: int = 0, missing: int = 0
+) -> Reference:
     permit = ledger.permit_to_match(parts)
     rows = dataset.join([stored.labelled(ledger, part, permit) for part in parts])
     sides = np.repeat(np.arange(len(parts)) + first_side, [part.rows for part in parts])
@@ -96,7 +98,9 @@ def match(reference: Reference, rows: Dataset, key: Any, *, same_target: bool = 
         source[~found] = DOUBTFUL
     if 0 in reference.sides:
         # Keys can lie, as row numbers do after a shuffle.
-        train, sealed = (old.take(np.flatnonzero((reference.sides > 0) == s)) for s in (False, True))
+        train, sealed = (
+            old.take(np.flatnonzero((reference.sides > 0) == s)) for s in (False, True)
+        )
         unsealed = ~found | (reference.sides[np.maximum(source, 0)] == 0)
         positions = np.flatnonzero(unsealed)
         if len(positions):

@@ -48,7 +48,9 @@ class Rules:
         """The problem of a study that has no past."""
         return self._latest(rows, None)
 
-    def following(self, rows: Dataset, now: Problem, had: Sequence[Problem], viewed: bool) -> Problem:
+    def following(
+        self, rows: Dataset, now: Problem, had: Sequence[Problem], viewed: bool
+    ) -> Problem:
         """Until the first look the latest value wins. Then none may be new, and none changes."""
         if not viewed:
             return self._latest(rows, now)
@@ -118,7 +120,9 @@ def _classes(rows: Dataset, task: Task, known: tuple[Label, ...]) -> tuple[Label
     spelling = {label: label for label in found}
     classes = tuple(dict.fromkeys(spelling.get(label, label) for label in (*known, *found)))
     if len(classes) < 2:
-        raise BadInput("The target has the same value in every row, so there is nothing to predict.")
+        raise BadInput(
+            "The target has the same value in every row, so there is nothing to predict."
+        )
     if task == "binary" and len(classes) != 2:
         raise BadInput(f"The task is binary, but the target has {len(classes)} classes.")
     if any(isinstance(label, float) and label % 1 for label in classes) and len(classes) > 20:
