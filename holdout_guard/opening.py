@@ -153,7 +153,8 @@ def _warn_of_missing_looks(handle: Handle, history: History) -> None:
     for state in handle.holdouts(history).values():
         if missing := history.missing_looks(state):
             warn(
-                f'The {title(state.spec)} of "{handle.name}" had {counted(missing, "earlier look")} '
+                f'The {title(state.spec)} of "{handle.name}" had '
+                f"{counted(missing, 'earlier look')} "
                 "that this ledger lacks, as a witness file tells: the ledger was deleted, cloned "
                 "or restored, or another one holds this data. Every stamp includes them."
             )

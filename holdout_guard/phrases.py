@@ -20,7 +20,7 @@ def number(value: float | None) -> str:
         return "undefined"
     size = abs(value)
     if size >= 1e12 or 0 < size < 0.01:
-        return f"{value:.3g}"
+        return f"{value:.{3 if size > 1 else 2}g}"
     return f"{value:.{3 if size < 100 else 1}f}"
 
 

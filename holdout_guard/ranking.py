@@ -166,7 +166,8 @@ def rank(runs: Sequence[RunRecord], problem: Problem, metric: str | None = None)
     elif recorded and problem.metric not in recorded:
         metric = recorded.most_common(1)[0][0]
     metric = metric or problem.metric
-    ranked, unranked = [], []
+    ranked: list[RunRecord] = []
+    unranked: list[RunRecord] = []
     for run in runs:
         (unranked if why_unranked(run, problem, metric) else ranked).append(run)
 

@@ -34,7 +34,7 @@ def result_of(problem: Problem, scores: Scores, stamp: str, *, replay: bool) -> 
         sentences.append(f"Undefined (0/0), and given as 0: {', '.join(zeros)}.")
     if (baseline := scores.baseline) and baseline.name:
         sentences.append(f"Baseline ({baseline.name}): {number(baseline.score)}.")
-    interval = scores.interval and (scores.interval.low, scores.interval.high)
+    interval = (scores.interval.low, scores.interval.high) if scores.interval else None
     score = scores.metrics.get(problem.metric, math.nan)
     return Result(
         score, dict(scores.metrics), interval, confusion, replay, stamp, " ".join(sentences)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from holdout_guard.data import packing
@@ -21,8 +22,9 @@ def stow(
     rows: Dataset, classes: tuple[Label, ...], known: Iterable[Part], *, sealed: bool
 ) -> tuple[Part, list[vault.Encrypted]]:
     """A part for these rows, and the blobs that it needs beyond those of the known parts."""
-    features = replace(rows, y=None).named()
-    plain = [packing.pack(features), packing.pack({"y": rows.y})]
+    features = rows.named()
+    secret = {name: features.pop(name, None) for name in ("y", "first_truth")}
+    plain = [packing.pack(features), packing.pack(secret)]
     digest = hashlib.sha256(bytes([sealed]))
     for piece in plain:
         digest.update(piece)
@@ -63,6 +65,19 @@ class Kept:
             None if self.truth is None else self.truth[positions],
             None if self.units is None else self.units[positions],
         )
+
+    def on(self, rows: NDArray[np.int64]) -> "Kept | None":
+        """The predictions for these rows, if there are any for each."""
+        if np.array_equal(self.rows, rows):
+            return self
+        positions = pd.Index(self.rows).get_indexer(rows)
+        return self.take(positions) if (positions >= 0).all() else None
+
+    def covers(self, other: "Kept", scale: float) -> bool:
+        """Whether `other`, for the same rows, asks the same or less."""
+        if other.baseline and not (self.baseline and self.baseline.covers(other.baseline, scale)):
+            return False
+        return self.predictions.covers(other.predictions, scale)
 
     def first_of_each_row(self) -> "Kept":
         """In the rows' order. Repeated cross-validation predicts a row several times."""

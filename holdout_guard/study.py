@@ -94,13 +94,17 @@ class Study:
             )
         if metric is None and ranking.metric != problem.metric:
             warn(
-                f"No run has CV scores for {problem.metric}, so they are ranked by {ranking.metric}."
+                f"No run has CV scores for {problem.metric}, so they are ranked by "
+                f"{ranking.metric}."
             )
-        elif others := [run for run in ranking.unranked if run.cv and ranking.metric not in run.cv]:
-            if not all("@" in name for run in others for name in run.cv):
-                warn(
-                    f"best() passes over {counted(len(others), 'run')} without CV {ranking.metric}."
-                )
+        # A halving search's early candidates are under other names on purpose.
+        others = [
+            r
+            for r in ranking.unranked
+            if r.cv and ranking.metric not in {n.partition("@")[0] for n in r.cv}
+        ]
+        if others:
+            warn(f"best() passes over {counted(len(others), 'run')} without CV {ranking.metric}.")
         return Run(handle, ranking.winner)
 
     @property

@@ -29,16 +29,16 @@ def _split(case: Case, state: HoldoutState, name: str) -> Found:
         yield (
             "groups-across-split",
             (
-                f"The training rows and {name} share {counted(leaks.shared_groups, 'group')}, so the "
-                "score is not that of new groups. Split by group: seal all rows with groups=."
+                f"The training rows and {name} share {counted(leaks.shared_groups, 'group')}, so "
+                "the score is not that of new groups. Split by group: seal all rows with groups=."
             ),
         )
     if leaks.later_training_rows:
         yield (
             "future-in-training",
             (
-                f"The training rows have {counted(leaks.later_training_rows, 'row')} from the time of "
-                f"{name} or later. Split by time: seal all rows with time=."
+                f"The training rows have {counted(leaks.later_training_rows, 'row')} from the time "
+                f"of {name} or later. Split by time: seal all rows with time=."
             ),
         )
     if leaks.twins >= max(_FEWEST_TWINS, _LEAST_TWIN_SHARE * part.rows):
@@ -77,16 +77,16 @@ def _past(case: Case, state: HoldoutState, name: str) -> Found:
         yield (
             "resplit",
             (
-                f"{resplit_history(state, others)} The reason given: {why}. What was learnt on another "
-                f"split can flatter {name}; new data is free of that."
+                f"{resplit_history(state, others)} The reason given: {why}. What was learnt on "
+                f"another split can flatter {name}; new data is free of that."
             ),
         )
     if missing := case.history.missing_looks(state):
         yield (
             "history-missing",
             (
-                f"A witness file knows of {counted(missing, 'look')} at {name} that this ledger lacks. "
-                "Use the ledger that has them, or quote the score with its stamp."
+                f"A witness file knows of {counted(missing, 'look')} at {name} that this ledger "
+                "lacks. Use the ledger that has them, or quote the score with its stamp."
             ),
         )
 
@@ -97,16 +97,16 @@ def _use(case: Case, state: HoldoutState, name: str) -> Found:
         yield (
             "budget-exceeded",
             (
-                f"The policy of {name} allows {counted(budget, 'look')}, and it has had {state.count}. "
-                + _NEW_NUMBER
+                f"The policy of {name} allows {counted(budget, 'look')}, and it has had "
+                f"{state.count}. " + _NEW_NUMBER
             ),
         )
     if total > 1:
         yield (
             "test-reused",
             (
-                f"A score from {name}, which was viewed {times(total)}, is likely too good. Quote it "
-                "with its stamp, or take the estimate from the reserve or from new data."
+                f"A score from {name}, which was viewed {times(total)}, is likely too good. Quote "
+                "it with its stamp, or take the estimate from the reserve or from new data."
             ),
         )
     if state.overrides:
@@ -119,15 +119,16 @@ def _use(case: Case, state: HoldoutState, name: str) -> Found:
         yield (
             "rows-handed-out",
             (
-                f"open() handed out the labels of {name}, so the count is a minimum. evaluate() and "
-                "score() keep them sealed."
+                f"open() handed out the labels of {name}, so the count is a minimum. evaluate() "
+                "and score() keep them sealed."
             ),
         )
     elif state.exposed_by:
         yield (
             "rows-handed-out",
             (
-                f'The study "{state.exposed_by[0]}" handed out the labels of {name} as a feature, so '
+                f'The study "{state.exposed_by[0]}" handed out the labels of {name} as a feature, '
+                "so "
                 "the count is a minimum. Drop that column before sealing it."
             ),
         )
@@ -140,7 +141,8 @@ def _use(case: Case, state: HoldoutState, name: str) -> Found:
             (
                 f'The model of "{case.run_name(look)}" was fitted on '
                 f"{counted(look.event.excess_rows or 0, 'row')} more than the study hands out for "
-                f"training, so it may have seen {name}. Fit on study.train, and resample in a pipeline."
+                f"training, so it may have seen {name}. Fit on study.train, and resample in a "
+                "pipeline."
             ),
         )
 
@@ -165,8 +167,8 @@ def _choice(case: Case, state: HoldoutState, name: str) -> Found:
         yield (
             "chosen-on-test",
             (
-                f'"{case.run_name(case.estimate.look)}" has the best score on {name}, while {cv}. A '
-                "score that chose the model is too good. Use the CV winner, or take the estimate "
+                f'"{case.run_name(case.estimate.look)}" has the best score on {name}, while {cv}. '
+                "A score that chose the model is too good. Use the CV winner, or take the estimate "
                 "from the reserve or from new data."
             ),
         )

@@ -27,8 +27,8 @@ def check(case: Case) -> Found:
         yield (
             "folds-differ",
             (
-                f"The ranked runs used {kinds} different sets of folds, so part of their differences "
-                "is luck. Cross-validate all with the same cv."
+                f"The ranked runs used {kinds} different sets of folds, so part of their "
+                "differences is luck. Cross-validate all with the same cv."
             ),
         )
     yield from _balance(case, run)
@@ -69,8 +69,9 @@ def _of_estimate(case: Case, estimate: Estimate, run: RunRecord | None) -> Found
         yield (
             "no-cv",
             (
-                f'"{case.run_name(estimate.look) or "The scored model"}" has no CV scores, so nothing '
-                "shows how it was chosen. Choose with run.cross_validate() before a look."
+                f'"{case.run_name(estimate.look) or "The scored model"}" has no CV scores, '
+                "so nothing shows how it was chosen. Choose with run.cross_validate() before a "
+                "look."
             ),
         )
     agreement, advantage = verdicts.agreement(case, estimate), verdicts.advantage(estimate)
@@ -78,16 +79,16 @@ def _of_estimate(case: Case, estimate: Estimate, run: RunRecord | None) -> Found
         yield (
             "cv-test-gap",
             (
-                f"{agreement.evidence} Look for a leak into the folds, such as features chosen before "
-                "CV, or for a holdout that differs from the training rows."
+                f"{agreement.evidence} Look for a leak into the folds, such as features chosen "
+                "before CV, or for a holdout that differs from the training rows."
             ),
         )
     if advantage.answer is False:
         yield (
             "no-better-than-baseline",
             (
-                f"The model's {case.problem.metric} of {number(estimate.score)} cannot be shown to be "
-                f"better. {advantage.evidence} Improve the model, or test on more rows."
+                f"The model's {case.problem.metric} of {number(estimate.score)} cannot be shown to "
+                f"be better. {advantage.evidence} Improve the model, or test on more rows."
             ),
         )
 

@@ -15,9 +15,8 @@ class _Guard(click.Group):
         try:
             return super().invoke(ctx)
         except GuardError as error:
-            failure = click.ClickException(str(error))
-            failure.exit_code = 2 if isinstance(error, BadInput | LedgerError) else 1
-            raise failure from None
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2 if isinstance(error, BadInput | LedgerError) else 1)
 
 
 @click.group(

@@ -87,7 +87,7 @@ def _story(ledger: Path) -> None:
     _step("6. You can reuse the test set, but every number will say so.")
     study.test.allow_reuse(reason="curious about another model")
     _say(study.test.evaluate(rival))
-    _step("7. The reserve gives one clean number, and the final model is refitted on all rows.")
+    _step("7. The reserve gives one clean number. Then the winner is refitted on all rows.")
     _say(study.reserve.evaluate(winner, reason="before deployment"))
     study.refit(winner)
     _step("8. guard report\n")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,7 +37,7 @@ def as_json(value: object) -> str:
 
 def echo(text: str) -> None:
     """To standard output, whatever its encoding can take."""
-    encoding = click.get_text_stream("stdout").encoding or "utf-8"
+    encoding = sys.stdout.encoding or "utf-8"
     click.echo(text.rstrip("\n").encode(encoding, "backslashreplace").decode(encoding))
 
 

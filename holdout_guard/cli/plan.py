@@ -51,7 +51,8 @@ def plan(
         rows = rows_for_margin(accuracy, margin, looks)
         answers["margin"] = {"rows": rows, "margin": margin, "accuracy": accuracy}
         sentences.append(
-            f"{rows} rows put the 95% lower bound within {margin:g} of an accuracy of {accuracy:g}, {budget}."
+            f"{rows} rows put the 95% lower bound within {margin:g} of an accuracy of "
+            f"{accuracy:g}, {budget}."
         )
     if gain is not None:
         differing = min(1.0, 2 * gain) if differing is None else differing

@@ -1,5 +1,6 @@
 """The commands that read the ledger. They never make one, and none of them is an access."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -28,7 +29,7 @@ def report(study: str | None, format_: str | None, output: Path | None, ledger: 
     book = Ledger.open(ledger)
     made = Report(ReportModel.read(book, study))
     format_ = format_ or _BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
-    renderers = {
+    renderers: dict[str, Callable[[], str]] = {
         "text": made.__repr__,
         "markdown": made.to_markdown,
         "json": lambda: as_json(made.to_dict()),

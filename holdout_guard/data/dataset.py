@@ -33,7 +33,8 @@ class Dataset:
     """Equal for rows that must stay together: a group, or twins with `group_duplicates`."""
     trained: NDArray[np.bool_] | None = None
     """The rows that an earlier split handed out for training."""
-    relabelled: NDArray[np.bool_] | None = None
+    first_truth: NDArray[np.float64] | None = None
+    """Each row's class code or number at its first seal, which is as secret as its label."""
     twins: NDArray[np.bool_] | None = None
     """The rows of a holdout that have a surprising twin among the training rows."""
 

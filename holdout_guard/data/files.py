@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from holdout_guard.errors import BadInput
+from holdout_guard.errors import BadInput, warn
 
 _SEPARATORS = (",", ";", "\t", "|")
 _WAY_ON = "Read the file with pandas, and seal the frame."
@@ -77,17 +77,21 @@ def _delimited(text: str, verbatim: tuple[Any, ...]) -> Any:
 
     def parse(**options: Any) -> Any:
         clean.seek(0)
-        return pd.read_csv(
-            clean, decimal=decimal, float_precision="round_trip", low_memory=False, **options
-        )
+        return pd.read_csv(clean, decimal=decimal, low_memory=False, **options)
 
     frame = parse()
     for name in dict.fromkeys(name for name in verbatim if name in named):
         cells = [row[header.index(name)] for row in rows]
         zeros = any(re.fullmatch(r"0\d+", cell) for cell in cells)
-        if zeros or not pd.api.types.is_numeric_dtype(frame[name]):
+        blank = frame[name].isna()
+        if zeros or blank.all() or not pd.api.types.is_numeric_dtype(frame[name]):
             options = {"keep_default_na": False, "na_values": [""], "dtype": str if zeros else None}
             frame[name] = parse(usecols=[name], **options)[name]
+            if kept := int((blank & frame[name].notna()).sum()):
+                warn(
+                    f"{kept} cells of the column {name!r} read like NA or None, and are taken as "
+                    "values. If they are missing, read the file with pandas and drop those rows."
+                )
     unnamed = [column for column, name in zip(frame, header, strict=True) if not name]
     return frame.drop(columns=[column for column in unnamed if frame[column].isna().all()])
 

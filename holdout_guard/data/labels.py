@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from holdout_guard import parameters
 from holdout_guard.data.containers import as_array
 from holdout_guard.errors import BadInput
 from holdout_guard.problem import Label, Problem, Task
@@ -72,6 +73,13 @@ def truth_of(values: NDArray[Any], problem: Problem) -> NDArray[Any]:
     if floats is None or not np.isfinite(floats).all():
         raise BadInput("A regression target must hold finite numbers only. Convert it first.")
     return floats
+
+
+def unit_of(values: NDArray[np.float64]) -> str:
+    """A token for the scale of a regression target."""
+    return parameters.digest(
+        [f"{q:.4g}" for q in np.quantile(values, [0.1, 0.5, 0.9])], f"{values.std():.4g}"
+    )[:8]
 
 
 def decode(truth: NDArray[Any], problem: Problem) -> NDArray[Any]:

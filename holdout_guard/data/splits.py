@@ -90,7 +90,8 @@ def _stratified(
         if room.sum() < size:
             raise BadInput(
                 f"The target has {np.count_nonzero(counts)} classes in {len(strata)} rows, too "
-                f'many to seal {sum(sizes)} and train on each. If it is a number, pass task="regression".'
+                f"many to seal {sum(sizes)} and train on each. If it is a number, pass "
+                'task="regression".'
             )
         ideal = counts * size / len(strata)
         quota = np.minimum(ideal.astype(np.int64), room)
@@ -117,7 +118,7 @@ def _grouped(
         counts = [
             np.bincount(strata[sides == s], minlength=len(totals)) for s in range(len(sizes) + 1)
         ]
-        untrained = np.count_nonzero(totals) - np.count_nonzero(counts[TRAIN])
+        untrained = int(np.count_nonzero(totals) - np.count_nonzero(counts[TRAIN]))
         distance = sum(
             int(np.abs(held * len(units) - totals * size).sum())
             for held, size in zip(counts[TEST:], sizes, strict=True)

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -60,7 +59,7 @@ class Splitter:
     """A scikit-learn splitter that knows the study's groups and times, so they need no passing."""
 
     def __init__(self, structure: Structure, n_splits: int, seed: int) -> None:
-        if isinstance(n_splits, bool) or not isinstance(n_splits, Integral) or n_splits < 2:
+        if not isinstance(n_splits, int | np.integer) or n_splits < 2:
             raise BadInput(f"The number of folds must be a whole number from 2, not {n_splits!r}.")
         self._structure, self._seed = structure, seed
         self.n_splits = int(n_splits)

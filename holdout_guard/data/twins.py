@@ -82,6 +82,10 @@ def _log_chance(values: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[np.flo
     cells = read_cells(values, exact=False)
     codes, distinct = pd.factorize(cells.hashes)
     chance: NDArray[np.float64] = np.log(np.bincount(codes)[codes[rows]] / len(values))
+    fine = cells.numbers is not None and (np.trunc(cells.numbers) != cells.numbers).mean() > 0.9
+    if fine and len(distinct) == len(values):
+        # Measurements of which no two agree are far rarer than one in the number of rows.
+        return np.asarray(np.minimum(0, 2 * chance + np.log(2)))
     if cells.numbers is not None or 2 * len(distinct) <= len(values):
         return chance
     # Every free text is rare as a whole, so its words tell "ok thanks" from a copied letter.

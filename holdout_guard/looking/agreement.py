@@ -51,7 +51,9 @@ def cv_check(
         predictions=predictions,
         units=units,
     )
-    return gap and CvCheck(metric, scores.mean, optimism, gap.gap, gap.threshold, gap.alarm)
+    return (
+        CvCheck(metric, scores.mean, optimism, gap.gap, gap.threshold, gap.alarm) if gap else None
+    )
 
 
 def _optimism(handle: Handle, ranking: Ranking, problem: Problem, units: Units) -> float:
@@ -60,13 +62,11 @@ def _optimism(handle: Handle, ranking: Ranking, problem: Problem, units: Units) 
     if len(rivals) < 2:
         return 0.0
     kept = [_out_of_fold(handle, run, problem) for run in rivals[:_MOST_RIVALS]]
-    truth = kept[0].truth if kept[0] else None
-    looks = [
-        k.predictions for k in kept if k and truth is not None and np.array_equal(k.truth, truth)
-    ]  # type: ignore[arg-type]
-    if truth is not None and len(looks) == len(kept):
-        if found := selection.corrected(problem, truth, looks, units):
-            return found.optimism
+    looks = [each.predictions for each in kept if each]
+    truths = [each.truth for each in kept if each and each.truth is not None]
+    whole = len(truths) == len(kept) and all(np.array_equal(each, truths[0]) for each in truths)
+    if whole and (found := selection.corrected(problem, truths[0], looks, units)):
+        return found.optimism
     scores = [run.cv[problem.metric] for run in rivals]
     return winner_optimism([each.folds for each in scores], scores[0].higher_is_better)
 

@@ -50,8 +50,8 @@ class Checker:
     def model(self, model: Any, transform: Any, metrics: Any, baseline: Any) -> Attempt:
         if not hasattr(model, "predict") or isinstance(model, type):
             raise BadInput(
-                f"evaluate() takes a fitted model with a predict method, not {type(model).__name__}. "
-                "Predictions go to score()."
+                "evaluate() takes a fitted model with a predict method, not "
+                f"{type(model).__name__}. Predictions go to score()."
             )
         asked = self._asked(metrics)
         X = transformed(self.rows.X, transform)
@@ -162,9 +162,9 @@ class Checker:
     def _try(self, custom: dict[str, Metric], predictions: Predictions) -> None:
         """On training labels of the holdout's length, with every class that fits."""
         truth = self.handle.train_truth
-        firsts = [] if self.problem.task == "regression" else np.unique(truth, return_index=True)[1]
-        others = np.random.default_rng(0).integers(len(truth), size=len(self.rows))
-        sample = truth[np.concatenate([firsts, others]).astype(int)[: len(self.rows)]]
+        classes = truth[:0] if self.problem.task == "regression" else np.unique(truth)
+        others = np.random.default_rng(0).choice(truth, size=len(self.rows))
+        sample = np.concatenate([classes, others])[: len(self.rows)]
         for name, function in custom.items():
             try:
                 call_metric(function, sample, predictions, self.problem)

@@ -19,7 +19,6 @@ from holdout_guard.history import Look
 from holdout_guard.looking.access import Access, View
 from holdout_guard.looking.agreement import cv_check
 from holdout_guard.looking.attempt import Asked, call_metric
-from holdout_guard.looking.taking import on_rows
 from holdout_guard.policy import planned_budget
 from holdout_guard.problem import Problem
 from holdout_guard.records import BaselineCheck, Confidence, Scores
@@ -94,7 +93,7 @@ def correct(access: Access) -> None:
     if last and last.best == best.seq and len(blobs) < _RECOMPARE_AFTER * last.compared:
         compared, optimism = last.compared, last.optimism
     else:
-        rivals = [kept for blob in blobs if (kept := on_rows(access.kept(blob), own.rows))]
+        rivals = [kept for blob in blobs if (kept := access.kept(blob).on(own.rows))]
         looks = [_widened(kept.predictions, truth.problem) for kept in rivals]
         found = selection.corrected(truth.problem, truth.values, looks, truth.units)
         if found is None:
@@ -174,7 +173,7 @@ def _judged(
     others = np.flatnonzero(~truth.twins)
     return replace(
         scores,
-        interval=limits and Confidence(limits.low, limits.high, limits.exact),
+        interval=Confidence(limits.low, limits.high, limits.exact) if limits else None,
         baseline=baseline,
         cv=cv_check(access.handle, look, problem, values, predictions, units),
         without_twins=primary_score(problem, values[others], predictions.take(others))

@@ -75,8 +75,7 @@ def _event(
     ids, look = [id_ for id_, state in holdouts.items() if state.count], max(looks)
     for earlier in (refit.event for refit in reversed(history.refits)):
         if (earlier.model, earlier.asked) == (model, asked) and earlier.look in looks:
-            if earlier.parts.keys() <= holdouts.keys():
-                ids, look = list(earlier.parts), earlier.look
+            ids, look = [id_ for id_ in earlier.parts if id_ in holdouts], earlier.look
     parts = {id_: handle.part(holdouts[id_]) for id_ in ids}
     return ev.Refitted(handle.sealed.split.family, model, look, asked, parts)
 

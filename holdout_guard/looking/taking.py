@@ -2,10 +2,8 @@
 
 import secrets
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from holdout_guard import events as ev
 from holdout_guard import policy
@@ -16,7 +14,6 @@ from holdout_guard.ledger.store import Writer
 from holdout_guard.looking.access import Access, View
 from holdout_guard.looking.attempt import Attempt, token
 from holdout_guard.records import LookKind, Submission
-from holdout_guard.stored import Kept
 
 
 @dataclass(frozen=True)
@@ -108,21 +105,10 @@ def _replayed(access: Access, writer: Writer, view: View, offer: _Offer) -> Look
             continue
         if part.rows == len(asked.rows) and abs(submission.checksum - offer.checksum) > slack:
             continue
-        known = on_rows(access.kept(submission.blob, writer), asked.rows)
-        if known and known.predictions.covers(asked.predictions, offer.scale):
-            if not asked.baseline or (
-                known.baseline and known.baseline.covers(asked.baseline, offer.scale)
-            ):
-                return look
+        known = access.kept(submission.blob, writer).on(asked.rows)
+        if known and known.covers(asked, offer.scale):
+            return look
     return None
-
-
-def on_rows(kept: Kept, rows: Any) -> Kept | None:
-    """The predictions for these rows, if there are any for each."""
-    if np.array_equal(kept.rows, rows):
-        return kept
-    positions = pd.Index(kept.rows).get_indexer(rows)
-    return kept.take(positions) if (positions >= 0).all() else None
 
 
 def _look(

@@ -27,7 +27,7 @@ def ranking(ranked: Ranking, limit: int | None) -> str:
     names = dict.fromkeys(("rank", "id", "name", "status", *(name for r in records for name in r)))
     header = sorted(names, key=lambda name: name.startswith("param_"))
     text = io.StringIO()
-    rows = [header, *([record.get(name) for name in header] for record in records)]
+    rows: list[list[Any]] = [header, *([record.get(name) for name in header] for record in records)]
     csv.writer(text, lineterminator="\n").writerows([_cell(value) for value in row] for row in rows)
     return text.getvalue()
 

@@ -86,7 +86,7 @@ class ReportModel:
             ]
             way = accessor(unviewed[-1].spec) if unviewed else 'study.add_holdout("new", rows)'
             reason = ', reason="..."' * (bool(unviewed) and unviewed[-1] is reserve)
-            return f"For a clean number, score the final model on unviewed rows: {way}.evaluate(model{reason})"
+            return f"For a clean number, use unviewed rows: {way}.evaluate(model{reason})"
         if any(finding.severity == "error" for finding in self.findings):
             return "Mend the errors above before you quote the estimate."
         if estimate and estimate.refitted:

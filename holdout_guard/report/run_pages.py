@@ -134,8 +134,8 @@ def _thresholds(thresholds: Thresholds) -> list[Block]:
     header = ("threshold", "precision", "recall", "f1", "mean_cost")[: 4 + costed]
     rows = [[number(getattr(point, name)) for name in header] for point in thresholds.points]
     best = (
-        f"The best threshold for {thresholds.metric} is {thresholds.best_threshold:.6g}, where it is "
-        f"{number(thresholds.best_score)}. A row is called positive at or above the threshold. "
+        f"The best threshold for {thresholds.metric} is {thresholds.best_threshold:.6g}, where it "
+        f"is {number(thresholds.best_score)}. A row is called positive at or above the threshold. "
         "That score chose the threshold, so it is a little too good."
     )
     return [

@@ -45,7 +45,8 @@ def blocks(model: ReportModel) -> list[Block]:
 
 def status_blocks(model: ReportModel) -> list[Block]:
     case = model.case
-    sizes = f"{counted(case.sealed.edition.train.rows, 'training row')}, {counted(len(case.runs), 'run')}."
+    rows = counted(case.sealed.edition.train.rows, "training row")
+    sizes = f"{rows}, {counted(len(case.runs), 'run')}."
     items = [*(("Stamp:", row.stamp) for row in model.holdouts), ("Next:", model.next_step)]
     return [Heading(_title(case), level=1), Paragraph(sizes), _holdout_table(model), Items(items)]
 

@@ -119,6 +119,7 @@ def _default_scoring(problem: Problem, values: Any) -> str:
     # scikit-learn negates losses, so a positive score is none.
     name = default if problem.metric in LOSSES and (values > 0).any() else _unnamed(problem, values)
     warn(
-        f"The dict does not say what test_score is, so it is recorded as {name}. Pass metric= to say."
+        f"The dict does not say what test_score is, so it is recorded as {name}. Pass metric= to "
+        "say."
     )
     return name

@@ -129,8 +129,8 @@ def prepare(
     )
     truth = _truth(y, rows, problem)
     if cv is None or isinstance(cv, int | np.integer):
-        count = folding.DEFAULT_FOLDS if cv is None else cv
-        cv = Splitter(handle.structure, count, handle.sealed.split.plan.seed)  # type: ignore[arg-type]
+        count = folding.DEFAULT_FOLDS if cv is None else int(cv)
+        cv = Splitter(handle.structure, count, handle.sealed.split.plan.seed)
     structure = (
         handle.structure.of(X, y)
         if positions is not None
@@ -171,9 +171,9 @@ def _refuse_sealed_rows(handle: Handle, X: Any) -> None:
     train, count = handle.train, 0
     for sealed in handle.sealed_features:
         found = leaks.sealed_among(X, train.X, sealed.X)
-        if containers.is_pandas(X) and sealed.key is not None and containers.is_pandas(sealed.X):
-            if X.index.name is not None and X.index.name == sealed.X.index.name:
-                found |= X.index.isin(sealed.X.index)
+        keyed = sealed.key is not None and containers.is_pandas(sealed.X) and sealed.X.index.name
+        if keyed and containers.is_pandas(X) and X.index.name == sealed.X.index.name:
+            found |= X.index.isin(sealed.X.index)
         count += int(found.sum())
     everything = len(train) + sum(map(len, handle.sealed_features))
     if not count and containers.length(X) == everything:

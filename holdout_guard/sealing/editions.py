@@ -42,6 +42,7 @@ def build(
     train = _side(intake, placement, TRAIN)
     if not len(train):
         raise SealConflict(f'The data holds none of the training rows of "{name}". {RESPLIT}')
+    train, _ = _with_first_truth(train, problem)
     train_part, blobs = stored.stow(train, problem.classes, known, sealed=False)
     marks, parts = data_marks(name, intake.rows), {}
     for side, holdout in enumerate(holdouts, start=TEST):
@@ -60,21 +61,22 @@ def holdout_part(
     train: Dataset, rows: Dataset, problem: Problem, known: Sequence[Part], marks: tuple[str, ...]
 ) -> tuple[Part, list[Encrypted]]:
     found, twins = leaks.between(train, rows)
+    rows, relabelled = _with_first_truth(rows, problem)
     part, blobs = stored.stow(replace(rows, twins=twins), problem.classes, known, sealed=True)
-    relabelled = 0 if rows.relabelled is None else int(rows.relabelled.sum())
     return replace(part, relabelled=relabelled, leaks=found, marks=marks), blobs
 
 
-def label_changes(
-    old: NDArray[Any], new: NDArray[Any], recoding: dict[Any, Any], problem: Problem
-) -> NDArray[np.bool_]:
-    """Which of these aligned rows have another label than before, recoding aside."""
-    if recoding:
-        old = np.array([recoding.get(label, label) for label in old.tolist()], dtype=object)
-    before, after = labels.numbers(old), labels.numbers(new)
-    if problem.task == "regression" and before is not None and after is not None:
-        return ~np.isclose(before, after, rtol=1e-6, atol=0)
-    return np.asarray(old.astype(object) != new.astype(object))
+def differing(old: NDArray[Any], new: NDArray[Any]) -> int:
+    """How many class codes or numbers changed by more than a cast to float32 would."""
+    return int((~np.isclose(old, new, rtol=1e-6, atol=0)).sum())
+
+
+def _with_first_truth(rows: Dataset, problem: Problem) -> tuple[Dataset, int]:
+    """Rows that are sealed for the first time keep today's. The count is of those relabelled."""
+    truth = labels.truth_of(rows.labels, problem).astype(np.float64)
+    first = truth if rows.first_truth is None else rows.first_truth
+    first = np.where(np.isnan(first), truth, first)
+    return replace(rows, first_truth=first), differing(first, truth)
 
 
 def _side(intake: Intake, placement: Placement, side: int) -> Dataset:
@@ -90,7 +92,6 @@ def _side(intake: Intake, placement: Placement, side: int) -> Dataset:
         ).items()
         if values is not None
     }
-    extras.setdefault("relabelled", np.zeros(len(positions), bool))
     if "units" in extras:
         extras["units"] = splits.units_of(extras["units"])
     return replace(intake.take(side, positions), ids=placement.ids[positions], **extras)
@@ -101,8 +102,8 @@ def _left_as_it_is(name: str, holdout: str, train: Dataset, recognised: Recognis
     same_columns = containers.layout(train.X) == containers.layout(recognised.reference.rows.X)
     if not same_columns or recognised.match.recoding:
         raise SealConflict(
-            f'The data has other columns or labels than before, and no row of the holdout "{holdout}" '
-            f'of "{name}". Pass the sealed rows too, prepared in the same way. {RESPLIT}'
+            "The data has other columns or labels than before, and no row of the holdout "
+            f'"{holdout}" of "{name}". Pass the sealed rows too, prepared likewise. {RESPLIT}'
         )
     return recognised.sealed.edition.holdouts[holdout]
 
@@ -119,7 +120,8 @@ def _class_notes(rows: Dataset, placement: Placement, problem: Problem) -> list[
         "no training row, so no model can predict it": (overall > 0) & (trained == 0),
     }
     return [
-        f"Each of these classes has {fact}: {[problem.classes[c] for c in np.flatnonzero(which)[:10]]}."
+        f"Each of these classes has {fact}: "
+        f"{[problem.classes[c] for c in np.flatnonzero(which)[:10]]}."
         for fact, which in cases.items()
         if which.any()
     ]

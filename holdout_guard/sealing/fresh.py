@@ -123,8 +123,8 @@ def _as_stored(handle: Handle, state: HoldoutState, rows: Dataset) -> Dataset:
             old = reference.rows.take(match.source)
             assert old.ids is not None
             problem = handle.sealed.problem
-            changed = editions.label_changes(old.labels, rows.labels, match.recoding, problem)
-            return replace(rows, ids=old.ids, relabelled=changed).take(np.argsort(old.ids))
+            first = old.first_truth if bool(part.classes) == bool(problem.classes) else None
+            return replace(rows, ids=old.ids, first_truth=first).take(np.argsort(old.ids))
     raise SealConflict(
         f'"{handle.name}" has a holdout "{state.spec.name}" with other rows. Add new rows under '
         "another name. If they are the same rows with other features, seal the study with key=."

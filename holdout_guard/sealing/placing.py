@@ -122,7 +122,7 @@ def _touching_sealed(
         touching |= np.isin(value_hashes(rows.groups), value_hashes(old.groups)[dropped])
     if rows.time is not None:
         times = np.concatenate([rows.time[sealed], [] if old.time is None else old.time[dropped]])
-        touching |= rows.time >= times.min(initial=np.inf)
+        touching |= rows.time >= times.astype(np.float64).min(initial=np.inf)
     return touching
 
 

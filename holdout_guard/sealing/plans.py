@@ -41,7 +41,8 @@ class Wanted:
         elif not fitting:
             raise SealConflict(
                 f'"{name}" is sealed {self._difference(seals[-1].split)}. Trying splits until one '
-                f"scores well is a way of choosing on the test set. Leave the argument out. {RESPLIT}"
+                "scores well is a way of choosing on the test set. Leave the argument out. "
+                f"{RESPLIT}"
             )
         same = [s for s in fitting if self.has_test_data and s.edition.source == source]
         return next(reversed(same or fitting), None)

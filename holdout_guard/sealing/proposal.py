@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from holdout_guard import events as ev
-from holdout_guard import parameters
 from holdout_guard.data import containers, kinship, labels
 from holdout_guard.data.hints import split_hint
 from holdout_guard.data.splits import RESERVE, TEST, TRAIN
@@ -47,6 +46,10 @@ class Proposer:
     rules: Rules
 
     def propose(self) -> Proposal:
+        train, *given = self.intake.pieces.items()
+        if given and self.rules.task_for(train[1], None) != "regression":
+            for side, piece in given:
+                check_spelling(ARGUMENTS[side], labels.classes_of(train[1].labels), piece)
         if seals := self.history.seals.get(self.name):
             return self._again(self.name, seals)
         relative, relation = self._relative()
@@ -97,7 +100,7 @@ class Proposer:
         recognised = recognition.in_split(
             self.ledger, on_split, self.intake.rows, key, same_target=True
         )
-        changed, spelling = self._labels_since(recognised)
+        spelling = self._spelling(recognised)
         if target is None:
             problem = (
                 self._problem(seals, None, spelling)
@@ -109,8 +112,13 @@ class Proposer:
             self.ledger, self.history, self.intake.rows, recognised
         )
         placement = placing.as_stored(name, self.intake, recognised, fresh)
-        placement = replace(placement, extras=placement.extras | {"relabelled": changed})
-        problem = self._problem(seals, target, spelling)
+        problem, earlier = self._problem(seals, target, spelling), recognised.sealed
+        if (bool(earlier.edition.train.classes), earlier.problem.unit) == (
+            bool(problem.classes),
+            problem.unit,
+        ):
+            first = recognised.carried(recognised.reference.rows.first_truth, np.nan)
+            placement = replace(placement, extras=placement.extras | {"first_truth": first})
         return self._build(split, placement, problem, family, recognised)
 
     def _other_target(self, relative: str) -> Proposal:
@@ -141,10 +149,6 @@ class Proposer:
         self, plan: Plan, problem: Problem, family: Sequence[ev.Sealed], before: Recognised | None
     ) -> Proposal:
         rows = self.intake.rows
-        if problem.task != "regression":
-            known = labels.classes_of(self.intake.pieces[TRAIN].labels)
-            for side in self.intake.pieces.keys() - {TRAIN}:
-                check_spelling(ARGUMENTS[side], known, self.intake.pieces[side])
         excluded = np.zeros(len(rows), dtype=bool)
         if before:
             excluded = recognition.of_fresh_holdouts(self.ledger, self.history, rows, before)
@@ -207,22 +211,14 @@ class Proposer:
         )
         return self.rules.following(self.intake.rows, now, [s.problem for s in seals], viewed)
 
-    def _labels_since(self, recognised: Recognised) -> tuple[np.typing.NDArray[np.bool_], Problem]:
-        """Which rows were relabelled, and the earlier problem in today's spelling and unit."""
-        before, old, found = recognised.sealed.problem, recognised.reference.rows, recognised.found
-        recoding = recognised.match.recoding
-        pairs = old.labels[recognised.match.source[found]], self.intake.rows.labels[found]
-        changed = np.zeros(len(found), dtype=bool)
-        regression = before.task == "regression"
-        changed[found] = editions.label_changes(*pairs, {} if regression else recoding, before)
-        if regression and changed.sum() > found.sum() / 2:
-            # Not corrections but another scale, on which earlier scores say nothing.
-            before = replace(
-                before,
-                unit=parameters.digest(
-                    np.sort(pairs[1])[:: len(found) // 9 + 1].astype("f4").tolist()
-                )[:8],
-            )
-            changed[:] = False
-        classes = tuple(recoding.get(label, label) for label in before.classes)
-        return changed | recognised.carried(old.relabelled, False), replace(before, classes=classes)
+    def _spelling(self, recognised: Recognised) -> Problem:
+        """The earlier problem, with its classes as they are spelt today, or in today's unit."""
+        before, match, found = recognised.sealed.problem, recognised.match, recognised.found
+        if before.task != "regression":
+            return replace(before, classes=tuple(match.recoding.get(c, c) for c in before.classes))
+        old = labels.numbers(recognised.reference.rows.labels[match.source[found]])
+        new = labels.numbers(self.intake.rows.labels)
+        if old is None or new is None or 2 * editions.differing(old, new[found]) <= found.sum():
+            return before
+        # Not corrections but another scale, on which earlier scores say nothing.
+        return replace(before, unit=labels.unit_of(new))

@@ -11,6 +11,7 @@ from holdout_guard import events as ev
 from holdout_guard import stored
 from holdout_guard.data import containers, dataset, leaks
 from holdout_guard.data.dataset import Dataset
+from holdout_guard.data.fingerprints import row_fingerprints
 from holdout_guard.data.matching import DOUBTFUL, Known, Match, infer_recoding, recognise
 from holdout_guard.data.twins import twin_of
 from holdout_guard.history import History
@@ -90,6 +91,8 @@ def match(reference: Reference, rows: Dataset, key: Any, *, same_target: bool = 
     old_keys = _keys_of(old, key)
     source = None if old_keys is None or rows.key is None else leaks.find_keys(old_keys, rows.key)
     if source is None or not (found := source >= 0).any():
+        if same_target and (alone := _as_training_rows(reference, rows)):
+            return alone
         return recognise(reference.known, rows.X, rows.labels if same_target else None)
     recoding = infer_recoding(old.labels[source[found]], rows.labels[found]) if same_target else {}
     if recoding is None:
@@ -129,6 +132,19 @@ def of_fresh_holdouts(
         )
         flagged |= twins if comparable else unmatched
     return flagged & unmatched
+
+
+def _as_training_rows(reference: Reference, rows: Dataset) -> Match | None:
+    """The training rows alone, unchanged. Their twins in a holdout must not claim them."""
+    positions = np.flatnonzero(reference.sides == 0)
+    if len(positions) != len(rows):
+        return None
+    train = reference.rows.take(positions)
+    old, new = (row_fingerprints(r.X) ^ row_fingerprints(r.labels) for r in (train, rows))
+    old_order, new_order = np.argsort(old, kind="stable"), np.argsort(new, kind="stable")
+    if not np.array_equal(old[old_order], new[new_order]):
+        return None
+    return Match(positions[old_order][np.argsort(new_order)])
 
 
 def _editions(seals: Sequence[ev.Sealed]) -> Iterator[ev.Sealed]:

@@ -73,12 +73,14 @@ class Rules:
         return now
 
     def _latest(self, rows: Dataset, before: Problem | None) -> Problem:
-        task = self._task(rows, before)
+        task = self.task_for(rows, before)
         kept = before if before and before.task == task else Problem(task, "")
         problem = kept
         if task != "regression":
             problem = replace(kept, classes=_classes(rows, task, kept.classes))
         truth = labels.truth_of(rows.labels, problem)
+        if task == "regression" and not problem.unit:
+            problem = replace(problem, unit=labels.unit_of(truth))
         if self.positive is not None:
             problem = replace(problem, positive=_positive(self.positive, problem))
         elif task == "binary" and problem.positive is None:
@@ -97,7 +99,7 @@ class Rules:
             raise BadInput(f"goal is {goal:g}, but {problem.metric} lies between 0 and 1.")
         return replace(problem, goal=goal)
 
-    def _task(self, rows: Dataset, before: Problem | None) -> Task:
+    def task_for(self, rows: Dataset, before: Problem | None) -> Task:
         if self.task is not None:
             return cast(Task, self.task)
         inferred = labels.infer_task(rows.y)
@@ -184,5 +186,6 @@ def _finite(value: Any) -> bool:
 def _too_late(argument: str, given: Any, current: Any) -> SealConflict:
     return SealConflict(
         f"{argument} is {given!r}, but the study had {current!r} when a holdout was viewed, and a "
-        "rule chosen after a look is chosen on it. Leave the argument out, or give the earlier value."
+        "rule chosen after a look is chosen on it. Leave the argument out, or give the earlier "
+        "value."
     )
