@@ -2,6 +2,9 @@ import os
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+
+from holdout_guard.cli import main
 
 
 @pytest.fixture(autouse=True)
@@ -23,3 +26,15 @@ def data_dir(request):
     if not folder:
         pytest.skip("GUARD_TEST_DATA does not name a folder of real data sets")
     return request.config.invocation_params.dir / Path(folder)
+
+
+@pytest.fixture
+def guard():
+    """Runs the command in this process, and holds it to the exit code."""
+
+    def run(*arguments, code=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return run

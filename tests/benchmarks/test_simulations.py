@@ -13,6 +13,7 @@ from tests.benchmarks.known_truth import (
     false_wins,
     interval_coverage,
 )
+from tests.benchmarks.simulate_boosting import boosted, vouches
 
 
 def slack(share, runs):
@@ -59,3 +60,10 @@ def test_a_clean_study_seldom_sets_off_the_cv_alarm(study):
 
 def test_choosing_features_before_cv_sets_off_the_alarm():
     assert alarm_rate(goals.LEAK, runs=50) >= goals.LEAST_POWER - slack(goals.LEAST_POWER, 50)
+
+
+def test_the_report_does_not_vouch_for_a_boosted_score():
+    report = boosted(400, 40)
+    assert report.to_dict()["estimate"]["score"] > 0.55
+    assert not vouches(report)
+    assert "Take the estimate from the reserve or from new data" in report.to_markdown()

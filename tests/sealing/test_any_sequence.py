@@ -1,0 +1,108 @@
+"""Random sequences of seals, edits and looks, which must keep the guard's promises."""
+
+import os
+import tempfile
+from contextlib import suppress
+from unittest import mock
+
+import pandas as pd
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+import holdout_guard as hg
+from tests.cases import holdout_of, people, quietly, standing, tree
+
+ROWS = people(400).set_index("id", drop=False).rename_axis(None)
+EDITS = [
+    lambda f, n: f.sample(frac=1, random_state=n),
+    lambda f, n: f.assign(**{f"square{n}": f.a**2 + n}),
+    lambda f, n: f.drop(columns="c", errors="ignore"),
+    lambda f, n: f.assign(a=f.a * 2, b=f.b + 1),
+    lambda f, n: f.assign(y=1 - f.y),
+    lambda f, n: f.drop(f.index[n::40]),
+    lambda f, n: pd.concat([f, ROWS.drop(f.index)[:4].reindex(columns=f.columns, fill_value=0)]),
+    lambda f, n: ROWS[:120],
+]
+
+
+class Guarded(RuleBasedStateMachine):
+    @initialize(keyed=st.booleans(), max_looks=st.sampled_from([None, 2]))
+    def first_seal(self, keyed, max_looks):
+        self.folder = tempfile.TemporaryDirectory()
+        places = {"GUARD_LEDGER": f"{self.folder.name}/l.db", "GUARD_STATE_DIR": self.folder.name}
+        self.environment = mock.patch.dict(os.environ, places)
+        self.environment.start()
+        self.keyed, self.frame, self.max_looks = keyed, ROWS[:120], max_looks
+        self.allowed, self.counted, self.resplits = max_looks or 1, 0, 0
+        self.seal(self.frame, max_looks=max_looks)
+        self.sealed_ids = set(self.study.test.features().index)
+
+    def teardown(self):
+        if hasattr(self, "folder"):
+            self.environment.stop()
+            self.folder.cleanup()
+
+    def seal(self, frame, name="s", **options):
+        data = frame if self.keyed else frame.drop(columns="id")
+        with quietly():
+            self.study = hg.seal(name, data, "y", key="id" if self.keyed else None, **options)
+        self.frame = frame
+
+    def twice(self, step, *refusals):
+        """A step may be refused. Either way, repeating it changes nothing."""
+        outcomes = []
+        for _ in range(2):
+            with quietly(), suppress(*refusals):
+                step()
+            outcomes.append(standing(self.study))
+        assert outcomes[0] == outcomes[1]
+
+    @rule(edit=st.sampled_from(EDITS), n=st.integers(0, 3))
+    def edit_and_seal(self, edit, n):
+        frame = edit(self.frame, n)
+        self.twice(lambda: self.seal(frame), hg.SealConflict)
+
+    @rule()
+    def resplit(self):
+        self.resplits += 1
+        self.twice(lambda: self.seal(self.frame, resplit=f"reason {self.resplits}"))
+        assert "re-split" in self.study.test.stamp
+        self.sealed_ids = set(self.study.test.features().index)
+        self.allowed = self.max_looks or 1
+
+    @rule(depth=st.integers(1, 3))
+    def look_or_replay(self, depth):
+        model = tree(depth).fit(*self.study.train)
+        self.twice(lambda: self.study.test.evaluate(model), hg.HoldoutSpent)
+
+    @rule(total=st.integers(1, 4))
+    def reuse(self, total):
+        self.twice(lambda: self.study.test.allow_reuse(reason="why", max_looks=total))
+        self.allowed = max(self.allowed, total)
+
+    @rule(depth=st.integers(1, 3))
+    def refit(self, depth):
+        self.twice(lambda: self.study.refit(tree(depth)), hg.BadInput)
+
+    @invariant()
+    def no_count_falls_or_passes_its_policy(self):
+        test = holdout_of(self.study)
+        assert test["looks"] + test["earlier_looks"] >= self.counted
+        assert test["looks"] <= self.allowed
+        self.counted = test["looks"] + test["earlier_looks"]
+
+    @invariant()
+    def no_sealed_row_is_handed_out_for_training(self):
+        assert not self.sealed_ids & set(self.study.train[0].index)
+
+
+Guarded.TestCase.settings = settings(
+    max_examples=int(os.environ.get("GUARD_TEST_EXAMPLES", 20)),
+    stateful_step_count=12,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+TestAnySequence = Guarded.TestCase

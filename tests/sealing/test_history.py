@@ -1,0 +1,212 @@
+"""Re-splits, changed rules, other studies of the same rows, and lost ledgers."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import holdout_guard as hg
+from tests.cases import findings, fitted, guesses, holdout_of, people, quietly, seal, standing
+
+
+def viewed(**options):
+    study = seal(**options)
+    study.test.evaluate(fitted(study))
+    return study
+
+
+@pytest.mark.parametrize(
+    "change", [{"seed": 1}, {"test_size": 0.3}, {"reserve_size": 0.1}, {"group_duplicates": True}]
+)
+def test_another_seed_or_size_is_a_conflict(change):
+    seal()
+    with pytest.raises(hg.SealConflict, match="resplit="):
+        seal(**change)
+
+
+def test_an_argument_left_out_or_spelt_otherwise_never_conflicts():
+    first = seal(seed=3, test_size=0.3, reserve_size=50, metric="f1", max_looks=2)
+    for study in (hg.seal("s", people(), "y"), seal(test_size=150, reserve_size=0.1)):
+        assert study.train[0].equals(first.train[0])
+        assert (study.report().to_dict()["metric"], holdout_of(study)["max_looks"]) == ("f1", 2)
+
+
+def test_other_data_under_a_sealed_name_is_a_conflict():
+    seal()
+    for key in ("id", None):
+        with pytest.raises(hg.SealConflict, match="another study name"):
+            hg.seal("s", people(seed=1), "y", key=key)
+
+
+def test_a_resplit_stamps_the_earlier_looks_and_the_share_that_was_trained_on():
+    def script():
+        old = viewed(seed=0)
+        study = seal(seed=1, resplit="a fairer split")
+        study.test.evaluate(fitted(study))
+        return old, study
+
+    old, study = script()
+    share = study.test.features().index.isin(old.train[0].index).mean()
+    assert "viewed twice" in study.test.stamp
+    assert f"with 1 earlier look; {share:.0%} of these rows were training rows" in study.test.stamp
+    assert (study.test.looks, holdout_of(study)["earlier_looks"]) == (1, 1)
+    assert findings(study)["resplit"] == "warning"
+    before = standing(study)
+    assert standing(script()[1]) == before
+    assert seal().train[0].equals(study.train[0])
+
+
+def test_a_resplit_without_a_seed_draws_anew_and_only_once():
+    first, second, third = (seal(resplit=r).train[0] for r in (None, "again", "again"))
+    assert not first.equals(second)
+    assert second.equals(third)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "third"),
+    [
+        ({"metric": "f1"}, {"metric": "recall"}, {"metric": "precision"}),
+        ({"goal": 0.7}, {"goal": 0.8}, {"goal": 0.6}),
+        ({"max_looks": 2}, {"policy": "once"}, {"max_looks": 3}),
+        tuple({"costs": {"fp": 1, "fn": n}} for n in (2, 3, 4)),
+    ],
+)
+def test_rules_may_change_until_the_first_look(first, second, third):
+    seal(**first)
+    study = viewed(**second)
+    before = study.report().to_dict()
+    assert seal(**first).report().to_dict() == before
+    with pytest.raises(hg.SealConflict, match="viewed"):
+        seal(**third)
+    assert study.report().to_dict() == before
+
+
+def test_the_positive_class_is_fixed_by_a_look():
+    viewed()
+    with pytest.raises(hg.SealConflict, match="positive is 0"):
+        seal(positive=0)
+
+
+def test_runs_scored_for_another_positive_class_are_not_ranked():
+    seal(metric="f1").run("for 1").log_cv([0.9, 0.9])
+    seal(positive=0).run("for 0").log_cv([0.5, 0.5])
+    assert hg.load().best().name == "for 0"
+
+
+@pytest.mark.parametrize("key", ["id", None])
+def test_the_same_data_under_a_new_name_shares_the_holdouts(key):
+    first = viewed()
+    frame = people().sample(frac=1, random_state=0).assign(d=lambda f: f.a**2)
+    with pytest.warns(hg.GuardWarning, match='data of the study "s"'):
+        study = hg.seal("other", frame if key else frame.set_index("id"), "y", key=key)
+    assert list(study.train[0].index) == list(first.train[0].index)
+    assert "viewed once" in study.test.stamp
+    with pytest.raises(hg.HoldoutSpent):
+        study.test.evaluate(fitted(study, 1))
+    for change in ({"seed": 1}, {"policy": "counted"}):
+        with pytest.raises(hg.SealConflict):
+            hg.seal("third", people(), "y", key="id", **change)
+    assert holdout_of(first)["refusals"] == 1
+
+
+def test_another_target_shares_the_split_but_not_the_count():
+    frame = people().assign(z=lambda f: (f.c > 0) * 1)
+    first = seal(frame)
+    first.test.evaluate(fitted(first))
+    study = hg.seal("other", frame, "z", key="id")
+    assert study.train[0].index.equals(first.train[0].index)
+    assert study.test.stamp == "Test set never viewed."
+    assert "rows-handed-out" not in findings(first)
+    assert "y" in study.test.features()
+    assert findings(first)["rows-handed-out"] == "warning"
+    assert "viewed at least once" in first.test.stamp
+
+
+def test_chance_twins_do_not_tie_unrelated_studies():
+    for seed in range(3):
+        frame = pd.DataFrame(
+            np.random.default_rng(seed).integers(2, size=(400, 5)), columns=[*"abcdy"]
+        )
+        study = hg.seal(f"s{seed}", frame, "y")
+        assert study.test.looks == 0
+        study.test.score(guesses(study.test, seed))
+
+
+def lose(kind, project):
+    shutil.rmtree(project.parent / "state" if kind == "cloned" else project / ".guard")
+    if kind == "cloned":
+        (project / ".guard/ledger.db").unlink()
+
+
+@pytest.mark.parametrize("key", ["id", None])
+@pytest.mark.parametrize("kind", ["deleted", "cloned"])
+def test_a_lost_ledger_warns_and_stamps_the_earlier_looks(kind, key, project):
+    viewed(key=key, reserve_size=0.1)
+    lose(kind, project)
+    with pytest.warns(hg.GuardWarning, match="1 earlier look that this ledger lacks"):
+        study = seal(people().assign(d=lambda f: f.a * 2), key=key, reserve_size=0.1)
+    assert (study.test.looks, holdout_of(study)["earlier_looks"]) == (0, 1)
+    assert study.reserve.stamp == "Reserve never viewed."
+    assert "viewed twice" in study.test.evaluate(fitted(study, 1)).stamp
+    assert findings(study)["history-missing"] == "warning"
+
+
+def test_a_lost_ledger_is_known_under_another_name_and_seed(project):
+    viewed()
+    lose("deleted", project)
+    with pytest.warns(hg.GuardWarning, match="earlier look"):
+        assert "viewed once" in seal(name="new", seed=5).test.stamp
+
+
+def test_a_clean_rebuild_of_the_same_model_is_still_viewed_once(project):
+    for _ in range(3):
+        with quietly():
+            study = viewed()
+        assert study.test.stamp == "Test set viewed once."
+        assert "history-missing" not in findings(study)
+        lose("cloned", project)
+
+
+def test_a_restored_copy_stamps_the_looks_since_and_keeps_them(project):
+    ledger = project / ".guard/ledger.db"
+    study = viewed(policy="counted")
+    shutil.copy(ledger, "backup.db")
+    with quietly():
+        study.test.evaluate(fitted(study, 1))
+    shutil.copy("backup.db", ledger)
+    assert "viewed twice" in str(study.report())
+    with pytest.warns(hg.GuardWarning, match="1 earlier look"):
+        seal()
+    shutil.rmtree(project.parent / "state")
+    (project / ".guard/witness.jsonl").unlink()
+    assert "viewed twice" in study.test.stamp
+
+
+def test_a_witness_holds_hashes_and_counts_alone(project):
+    study = seal(name="confidential")
+    study.test.evaluate(fitted(study), reason="private")
+    text = (project / ".guard/witness.jsonl").read_text()
+    assert [json.loads(line)["kind"] for line in text.splitlines()] == ["split", "look"]
+    assert "confidential" not in text
+    assert "private" not in text
+    assert text == (project.parent / "state/witness.jsonl").read_text()
+
+
+def test_a_torn_witness_with_conflict_markers_is_still_heard(project):
+    study = viewed(policy="counted")
+    witness = project / ".guard/witness.jsonl"
+    junk = b'=======\n\xff\xfe\n[1]\n>>>>>>> theirs\n{"kind":"lo'
+    witness.write_bytes(b"<<<<<<< ours\n" + witness.read_bytes() + junk)
+    with quietly():
+        study.test.evaluate(fitted(study, 1))
+        lose("cloned", project)
+        assert "viewed twice" in seal().test.stamp
+
+
+def test_an_unwritable_witness_never_stops_the_work(project):
+    (project / ".guard/witness.jsonl").mkdir(parents=True)
+    (project.parent / "state").write_text("a file where the folder should be")
+    with pytest.warns(hg.GuardWarning, match="Cannot write the witness"):
+        assert viewed().test.looks == 1
