@@ -121,9 +121,10 @@ class Case:
 
     def fixed_beforehand(self, state: HoldoutState) -> bool:
         """Whether every model that the holdout scored was on record before its first look."""
-        first, *later = state.looks
-        runs = [self.cv_run(look) or self._first(look) for look in later]
-        return not self.history.earlier_looks(state) and all(r and r.seq < first.seq for r in runs)
+        runs = [self.cv_run(look) or self._first(look) for look in state.looks]
+        # A run that gave two sets of predictions was changed in between.
+        early = {run.id for run in runs if run and run.seq < state.looks[0].seq}
+        return len(early) == self.total_looks(state)
 
     def _first(self, look: Look) -> RunRecord | None:
         return self.books[look.study].first_of(look.event.run) if look.event.run else None

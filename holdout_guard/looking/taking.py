@@ -13,7 +13,7 @@ from holdout_guard.ledger.origin import library_versions
 from holdout_guard.ledger.store import Writer
 from holdout_guard.looking.access import Access, View
 from holdout_guard.looking.attempt import Attempt, token
-from holdout_guard.records import LookKind, Submission
+from holdout_guard.records import LookKind, Model, Submission
 
 
 @dataclass(frozen=True)
@@ -158,6 +158,9 @@ def _run_of(
     if found:
         return found.id
     id_, name = writer.next_run_id(), purpose.run or (model.name if model else "predictions")
+    if not purpose.run and not (model and model.digest):
+        # Nothing tells this model from the last one of its name, so it is taken for another.
+        model = Model(name, secrets.token_hex(16))
     started = ev.RunStarted(
         name, handle.split, attempt.params, model=model, versions=library_versions()
     )

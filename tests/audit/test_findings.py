@@ -199,3 +199,22 @@ def test_the_ranking_marks_near_ties_and_gives_the_winners_optimism():
     assert 0 <= report["cv_optimism"] < 0.02
     assert report["estimate"] is None
     assert "with a CV score of" in study.report().to_markdown()
+
+
+@pytest.mark.parametrize("run", [None, "sweep"])
+def test_other_predictions_under_one_name_were_not_on_record_beforehand(run):
+    study = seal(policy="counted")
+    with quietly():
+        for seed in range(2):
+            study.test.score(guesses(study.test, seed), run=run)
+    assert "at least this optimistic" in study.report().to_markdown()
+
+
+def test_nameless_predictions_do_not_inherit_the_reserves_score():
+    study = seal(policy="counted", reserve_size=0.2)
+    study.test.score(guesses(study.test, 0))
+    study.reserve.score(guesses(study.reserve, 1), reason="clean")
+    with quietly():
+        latest = study.test.score(guesses(study.test, 2))
+    estimate = study.report().to_dict()["estimate"]
+    assert (estimate["holdout"], estimate["score"]) == ("test", latest.score)
