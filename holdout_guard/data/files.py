@@ -18,6 +18,7 @@ from holdout_guard.errors import BadInput, warn
 _SEPARATORS = (",", ";", "\t", "|")
 _WAY_ON = "Read the file with pandas, and seal the frame."
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_NUMERAL = re.compile(r"[-+]?(\d{1,3}([\s,'.]\d{3})?([\s,']\d{3})*|\d+)([.,]\d+)?")
 _SAMPLE_ROWS = 1000
 
 
@@ -80,6 +81,11 @@ def _delimited(text: str, verbatim: tuple[Any, ...]) -> Any:
         return pd.read_csv(clean, decimal=decimal, low_memory=False, **options)
 
     frame = parse()
+    for name, column in frame.items():
+        if not pd.api.types.is_numeric_dtype(column) and _all_numerals(column):
+            raise BadInput(
+                f"the numbers in the column {name!r} have thousands marks or mixed styles."
+            )
     for name in dict.fromkeys(name for name in verbatim if name in named):
         cells = [row[header.index(name)] for row in rows]
         zeros = any(re.fullmatch(r"0\d+", cell) for cell in cells)
@@ -94,6 +100,15 @@ def _delimited(text: str, verbatim: tuple[Any, ...]) -> Any:
                 )
     unnamed = [column for column, name in zip(frame, header, strict=True) if not name]
     return frame.drop(columns=[column for column in unnamed if frame[column].isna().all()])
+
+
+def _all_numerals(column: Any) -> bool:
+    cells = column.dropna()
+    return (
+        len(cells) > 0
+        and all(_NUMERAL.fullmatch(str(cell)) for cell in cells)
+        and not all(str(cell).isascii() and str(cell).isdigit() for cell in cells)
+    )
 
 
 def _records(text: str, separator: str) -> Any:
