@@ -10,7 +10,9 @@ from holdout_guard.records import (
     Folds,
     FoldScores,
     HoldoutSpec,
+    Inputs,
     LookKind,
+    MissingLook,
     Model,
     Origin,
     Part,
@@ -119,8 +121,7 @@ class Looked(HoldoutEvent, kind="looked"):
     part: Part | None = None
     run: int | None = None
     model: Model | None = None
-    inputs: str | None = None
-    """A digest of the columns that the model was given."""
+    inputs: Inputs | None = None
     submission: Submission | None = None
     excess_rows: int | None = None
     """Rows that the model was fitted on beyond the training rows, where nothing explains them."""
@@ -150,6 +151,7 @@ class Replayed(HoldoutEvent, kind="replayed"):
     look: int
     reason: str | None = None
     model: Model | None = None
+    inputs: Inputs | None = None
     run: int | None = None
 
 
@@ -168,9 +170,9 @@ class Corrected(HoldoutEvent, kind="corrected"):
 
 @dataclass(frozen=True)
 class Witnessed(HoldoutEvent, kind="witnessed"):
-    """Looks that a witness file knows and this ledger lacks: a count for each token."""
+    """Looks that a witness file knows and this ledger lacks, by token."""
 
-    looks: dict[str, int]
+    looks: dict[str, MissingLook]
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,14 @@ class Refitted(Event, kind="refitted"):
     asked: tuple[str, ...]
     parts: dict[str, Part]
     """The rows that the model is fitted on beside the training rows, by holdout id."""
+
+
+@dataclass(frozen=True)
+class RefitFailed(Event, kind="refit-failed"):
+    """The fit raised, so there is no final model, and its holdouts are not retired."""
+
+    refit: int
+    error: str
 
 
 @dataclass(frozen=True)
@@ -206,7 +216,7 @@ class CvRecorded(Event, kind="cv-recorded"):
     model: Model | None = None
     params: dict[str, Any] = field(default_factory=dict)
     data: str | None = None
-    inputs: str | None = None
+    inputs: Inputs | None = None
     folds: Folds | None = None
     predictions: Blob | None = None
     out_of_fold: Blob | None = None
@@ -216,3 +226,4 @@ class CvRecorded(Event, kind="cv-recorded"):
 class RunEnded(Event, kind="run-ended"):
     status: Status
     error: str | None = None
+    """The exception's class alone: its message may quote rows."""

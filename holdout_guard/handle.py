@@ -51,7 +51,7 @@ class Handle:
         train = self.train
         index = train.X.index if containers.is_pandas(train.X) else None
         strata = None if self.sealed.problem.task == "regression" else self.train_truth
-        return Structure(len(train), index, strata, train.units, train.time)
+        return Structure(len(train), index, train.labels, strata, train.units, train.time)
 
     @cached_property
     def sealed_features(self) -> list[Dataset]:

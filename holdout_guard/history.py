@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from holdout_guard import events as ev
 from holdout_guard.errors import BadInput, suggest
 from holdout_guard.problem import Problem, oriented
-from holdout_guard.records import HoldoutSpec, Part, Policy, Scores, Submission
+from holdout_guard.records import HoldoutSpec, MissingLook, Part, Policy, Scores, Submission
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class HoldoutState:
     """The budget that held at the first look."""
     looks: tuple[Look, ...] = ()
     corrections: tuple[ev.Corrected, ...] = ()
-    witnessed: dict[str, int] = field(default_factory=dict)
+    witnessed: dict[str, MissingLook] = field(default_factory=dict)
     exposed_by: tuple[str, ...] = ()
     refusals: int = 0
     retired: bool = False
@@ -94,6 +94,7 @@ class Refit:
     event: ev.Refitted
     repeat: bool
     """Whether it repeats an earlier refit on other features. That changes nothing."""
+    retired: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -124,9 +125,13 @@ class History:
                 holdouts[event.spec.id] = replace(state, additions=(*state.additions, event))
             elif isinstance(event, ev.Refitted):
                 repeat = any(_same_refit(refit.event, event) for refit in refits)
-                refits = (*refits, Refit(entry.seq, event, repeat))
-                for id_ in () if repeat else event.parts:
-                    holdouts[id_] = replace(holdouts[id_], retired=True)
+                retired = tuple(i for i in event.parts if not repeat and not holdouts[i].retired)
+                refits = (*refits, Refit(entry.seq, event, repeat, retired))
+                holdouts |= {id_: replace(holdouts[id_], retired=True) for id_ in retired}
+            elif isinstance(event, ev.RefitFailed):
+                retired = tuple(i for r in refits if r.seq == event.refit for i in r.retired)
+                refits = tuple(refit for refit in refits if refit.seq != event.refit)
+                holdouts |= {id_: replace(holdouts[id_], retired=False) for id_ in retired}
             elif isinstance(event, ev.HoldoutEvent):
                 holdouts[event.holdout] = _holdout_after(holdouts[event.holdout], entry, event)
         return History(ledger, seals, holdouts, refits)
@@ -162,15 +167,18 @@ class History:
             return []
         return [h for h in self.family(state.family) if h.split not in (None, state.split)]
 
-    def missing_looks(self, state: HoldoutState) -> int:
+    def missing_looks(self, state: HoldoutState) -> list[MissingLook]:
         """Looks that only a witness knows. One that was taken again here counts once."""
-        related = [state, *self.on_other_splits(state)]
+        related = [*self.on_other_splits(state), state]
         own = {look.event.token for holdout in related for look in holdout.looks}
-        witnessed = {token: n for holdout in related for token, n in holdout.witnessed.items()}
-        return sum(count for token, count in witnessed.items() if token not in own)
+        witnessed = {token: look for h in related for token, look in h.witnessed.items()}
+        return [look for token, look in witnessed.items() if token not in own]
+
+    def missing_count(self, state: HoldoutState) -> int:
+        return sum(look.count for look in self.missing_looks(state))
 
     def earlier_looks(self, state: HoldoutState) -> int:
-        return self.missing_looks(state) + sum(h.count for h in self.on_other_splits(state))
+        return self.missing_count(state) + sum(h.count for h in self.on_other_splits(state))
 
 
 def part_of(sealed: ev.Sealed, state: HoldoutState) -> Part:

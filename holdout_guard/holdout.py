@@ -14,6 +14,7 @@ from holdout_guard.looking.access import Access, View
 from holdout_guard.looking.attempt import Attempt, Checker, Metric
 from holdout_guard.looking.taking import Purpose, Taken
 from holdout_guard.phrases import counted, title
+from holdout_guard.problem import check_range
 from holdout_guard.records import Scores
 from holdout_guard.result import Result, result_of
 from holdout_guard.run import Run, reference_to
@@ -204,6 +205,8 @@ class Opened:
         with access.free_of_charge("log"):
             if not metrics or not all(isinstance(value, Real) for value in metrics.values()):
                 raise BadInput("log() takes numbers by name, as in log(accuracy=0.81).")
+            for name, value in metrics.items():
+                check_range(name, [value])
         scores = Scores(
             view.part.rows, {k: float(v) for k, v in metrics.items()}, self_reported=True
         )

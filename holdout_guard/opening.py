@@ -151,7 +151,7 @@ def _record(writer: Writer, name: str, proposal: Proposal, request: policies.Pol
 
 def _warn_of_missing_looks(handle: Handle, history: History) -> None:
     for state in handle.holdouts(history).values():
-        if missing := history.missing_looks(state):
+        if missing := history.missing_count(state):
             warn(
                 f'The {title(state.spec)} of "{handle.name}" had '
                 f"{counted(missing, 'earlier look')} "

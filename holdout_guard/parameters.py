@@ -101,7 +101,9 @@ def _describe(value: Any, depth: int) -> str:
         bound = store([value.args, value.keywords], depth + 1)
         return f"{store(value.func, depth + 1)}#{digest(bound)[:8]}"
     if getattr(value, "__name__", None) == "<lambda>" or getattr(value, "__closure__", None):
-        cells = [store(_constant_in(cell), depth + 1) for cell in value.__closure__ or ()]
+        variables = [_contents(cell) for cell in value.__closure__ or ()]
+        variables += [value.__globals__.get(name) for name in value.__code__.co_names]
+        cells = [store(variable, depth + 1) for variable in variables if _is_setting(variable)]
         defaults = store(value.__defaults__, depth + 1)
         return f"{value.__name__}#{digest(_code(value.__code__), defaults, cells)[:8]}"
     if callable(value) and hasattr(value, "__name__"):
@@ -124,10 +126,14 @@ def _code(code: CodeType) -> tuple[object, ...]:
     return (code.co_code, code.co_names, constants)
 
 
-def _constant_in(cell: CellType) -> Any:
-    """A closure's variable, unless it could change while the function stays the same."""
+def _contents(cell: CellType) -> Any:
     try:
-        value = cell.cell_contents
+        return cell.cell_contents
     except ValueError:
         return None
-    return value if isinstance(value, int | float | str | tuple) else None
+
+
+def _is_setting(variable: Any) -> bool:
+    """A constant or a list of names. Other variables may change while a function stays the same."""
+    names = isinstance(variable, list) and all(isinstance(item, str) for item in variable)
+    return isinstance(variable, int | float | str | tuple) or (names and bool(variable))

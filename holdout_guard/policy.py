@@ -57,6 +57,7 @@ def spent(
     when = moment(last.at) + (f' for run "{name}"' if (name := run_name(last)) else "")
     if state.retired:
         fact = "is retired: the final model was refitted on its rows"
+        fact += ", and only a new reason reopens it" if state.overrides else ""
     elif budget == state.count == 1:
         fact = f"allows one look, taken {when}"
     else:
@@ -70,7 +71,7 @@ def spent(
     elif model and model.digest and any(look.event.model == model for look in state.looks):
         lines.append(
             "The same estimator was scored before, with other predictions or another request. "
-            "Likely causes: it has no random_state, or the columns or dtypes changed."
+            "Likely causes: it has no random_state, or the columns, dtypes or target changed."
         )
     lines += ["For a new honest number, best first:", *_ways_on(state, holdouts.get("reserve"))]
     return Refusal("retired" if state.retired else "spent", HoldoutSpent("\n".join(lines)))

@@ -1,5 +1,7 @@
 """What a study predicts and how it is scored: the task, the classes and the metrics' names."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -118,3 +120,15 @@ def higher_is_better(metric: str) -> bool:
 def oriented(metric: str, score: float) -> float:
     """A built-in metric's score with the sign that makes higher better."""
     return score if higher_is_better(metric) else -score
+
+
+def check_range(metric: str, scores: Iterable[float]) -> None:
+    """Refuse scores from elsewhere that a built-in metric cannot have."""
+    least = 0 if metric in SHARES | (LOSSES - set(COST_METRICS)) else -math.inf
+    most = 1 + 1e-9 if metric in SHARES or metric == "r2" else math.inf
+    for score in scores:
+        if math.isfinite(score) and not least <= score <= most:
+            raise BadInput(
+                f"{metric} cannot be {score:g}. Check the metric's name, and give shares rather "
+                "than percentages."
+            )

@@ -7,9 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from holdout_guard import events as ev
-from holdout_guard.errors import BadInput, suggest
+from holdout_guard.errors import BadInput, HoldoutSpent, ReserveLocked, suggest
 from holdout_guard.problem import Problem, metric_name
-from holdout_guard.records import FoldScores, Model, Origin, Status
+from holdout_guard.records import FoldScores, Inputs, Model, Origin, Status
+
+_REFUSALS = (HoldoutSpent.__name__, ReserveLocked.__name__)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,18 @@ class RunRecord:
     def cv(self) -> dict[str, FoldScores]:
         return {name: s for event in self.recorded for name, s in event.scores.items()}
 
+    @property
+    def completed(self) -> bool:
+        """A look that was refused inside the run takes nothing from its scores."""
+        return self.status in ("running", "finished") or self.error in _REFUSALS
+
+    @property
+    def idea(self) -> tuple[str, str, tuple[tuple[str | None, str | None], ...]]:
+        """Equal for runs that tried the same thing, though chance gave them other scores."""
+        sources = tuple((e.data, e.folds.splitter if e.folds else None) for e in self.recorded[-1:])
+        what = self.model.digest if self.model and self.model.digest else self.name
+        return what, repr(sorted(self.params.items())), sources
+
     def source_of(self, metric: str) -> ev.CvRecorded:
         """The cross-validation that gave this metric's scores."""
         return next(event for event in reversed(self.recorded) if metric in event.scores)
@@ -46,10 +60,10 @@ class RunRecord:
             (name, s.basis, tuple(f"{x:.9g}" for x in s.folds))
             for name, s in sorted(self.cv.items())
         )
-        sources = tuple((e.data, e.folds and e.folds.digest) for e in self.recorded[-1:])
-        what = (self.model and self.model.digest) or self.name
-        params = repr(sorted(self.params.items()))
-        return (self.started.split, what, params, sources, scores, self.status)
+        folds = tuple(e.folds and e.folds.digest for e in self.recorded[-1:])
+        what, params, sources = self.idea
+        data = tuple(data for data, _ in sources)
+        return (self.started.split, what, params, data, folds, scores, self.status)
 
 
 @dataclass(frozen=True)
@@ -80,14 +94,22 @@ class RunBook:
         named = (r for r in self.runs.values() if r.name == reference and r.started.split == split)
         return max(named, key=lambda run: (bool(run.cv), run.id), default=None)
 
-    def of_model(self, split: str, model: Model | None, inputs: str | None) -> RunRecord | None:
+    def of_model(self, split: str, model: Model | None, inputs: Inputs | None) -> RunRecord | None:
         """The run with this estimator class and these parameters, on the same columns if any."""
         if model is None or model.digest is None:
             return None
 
-        def aptness(run: RunRecord) -> tuple[bool, bool, bool, int]:
-            same_columns = any(event.inputs == inputs for event in run.recorded)
-            return bool(run.cv), same_columns, run.status in ("running", "finished"), run.id
+        def aptness(run: RunRecord) -> tuple[object, ...]:
+            # A run and a look describe a preparation differently, so only its presence compares.
+            likeness = [
+                (
+                    own.columns == inputs.columns,
+                    (own.preparation is None) == (inputs.preparation is None),
+                )
+                for event in run.recorded
+                if inputs and (own := event.inputs)
+            ]
+            return bool(run.cv), max(likeness, default=(False, False)), run.completed, run.id
 
         alike = (r for r in self.runs.values() if r.model == model and r.started.split == split)
         return max(alike, key=aptness, default=None)
@@ -181,7 +203,7 @@ def rank(runs: Sequence[RunRecord], problem: Problem, metric: str | None = None)
 
 def why_unranked(run: RunRecord, problem: Problem, metric: str) -> str | None:
     scores = run.cv.get(metric)
-    if run.status in ("failed", "interrupted"):
+    if not run.completed:
         return run.status
     if scores is None:
         return f"no CV {metric}"

@@ -47,6 +47,16 @@ class Leaks:
 
 
 @dataclass(frozen=True)
+class Marks:
+    """Hashes of a study's data. Compare them for equality alone, so that their recipe may grow."""
+
+    proofs: tuple[str, ...] = ()
+    """One in common shows that two sets of data are the same."""
+    hints: tuple[str, ...] = ()
+    """Most in common suggest so, which is enough within one project."""
+
+
+@dataclass(frozen=True)
 class Part:
     """The stored rows of one side: the training rows, or one holdout."""
 
@@ -58,8 +68,7 @@ class Part:
     """How the study's classes are spelt in these rows, by code."""
     relabelled: int = 0
     leaks: Leaks = Leaks()
-    marks: tuple[str, ...] = ()
-    """Hashes by which a witness line is known to speak of the same data."""
+    marks: Marks = Marks()
 
 
 @dataclass(frozen=True)
@@ -130,6 +139,26 @@ class Model:
     name: str
     digest: str | None = None
     """Of its class and parameters. None for an object that does not list its parameters."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a model was given."""
+
+    columns: str
+    """A digest of the columns' names, or of a row's shape."""
+    preparation: str | None = None
+    """What tells one preparation of the rows from another. None for the rows as sealed."""
+
+
+@dataclass(frozen=True)
+class MissingLook:
+    """A look that only a witness knows."""
+
+    count: int
+    kind: str
+    ledger: str
+    same_rows: bool
 
 
 @dataclass(frozen=True)

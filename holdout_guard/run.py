@@ -43,6 +43,7 @@ class Run:
     def __init__(self, handle: Handle, record: RunRecord) -> None:
         self._handle, self._record = handle, record
         self._depth = 0
+        self._logged: dict[str, Any] = {}
 
     def __repr__(self) -> str:
         first = [f", CV {name} {number(s.mean)}" for name, s in self._record.cv.items()][:1]
@@ -134,7 +135,23 @@ class Run:
         return self.cv
 
     def log_params(self, params: Mapping[str, Any]) -> None:
-        self._append(ev.ParamsLogged(parameters.store_all("params", params)))
+        stored, record = parameters.store_all("params", params), self._record
+        # Other values for a run that has its scores speak of the next model.
+        if record.cv and any(record.params.get(name, v) != v for name, v in stored.items()):
+            with self._handle.write(record.origin) as writer:
+                following = self._next(writer)
+            self._record = following
+            _unfinished[id(self)] = self
+        self._append(ev.ParamsLogged(stored))
+        self._logged |= stored
+
+    def _next(self, writer: Writer) -> RunRecord:
+        """A run is one model. Another one follows under the same name, and nothing is lost."""
+        record = self._record
+        if record.status == "running":
+            writer.append(ev.RunEnded("finished"), record.id)
+        started = replace(record.started, params=record.started.params | self._logged)
+        return _begin(self._handle, writer, started)
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -142,7 +159,7 @@ class Run:
         try:
             yield
         except BaseException as error:
-            if not self._depth and self.status == "running":
+            if not self._depth:
                 self._end(error)
             raise
         if not self._depth:
@@ -152,11 +169,8 @@ class Run:
         """The first record is this run's. Any others become runs beside it."""
         (own, *others), record = records, self._record
         with self._handle.write(record.origin) as writer:
-            if record.model and own.model and own.model != record.model:
-                # A run is one model. Another one follows under the same name, and nothing is lost.
-                if record.status == "running":
-                    writer.append(ev.RunEnded("finished"), record.id)
-                record = _begin(self._handle, writer, record.started)
+            if _is_another(record, own):
+                record = self._next(writer)
             writer.put(*blobs)
             record = run_after(record, writer.append(own, record.id))
             for place, other in enumerate(others, start=2):
@@ -175,21 +189,32 @@ class Run:
 
     def _end(self, error: BaseException | None) -> None:
         _unfinished.pop(id(self), None)
-        if error is None or (isinstance(error, SystemExit) and not error.code):
-            if self.status != "finished":
-                self._append(ev.RunEnded("finished"))
+        if self.status != "running":
             return
-        line = policy.text("error", f"{type(error).__name__}: {error}").splitlines()[0][:200]
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            self._append(ev.RunEnded("finished"))
+            return
         stopped = isinstance(error, KeyboardInterrupt)
         # The user's exception matters more than a failure to record it.
         with suppress(LedgerError):
-            self._append(ev.RunEnded("interrupted" if stopped else "failed", line))
+            self._append(ev.RunEnded("interrupted" if stopped else "failed", type(error).__name__))
 
     def _append(self, event: ev.Event) -> None:
         with self._handle.write(self._record.origin) as writer:
             self._handle.problem(writer.history())
             entry = writer.append(event, self.id)
         self._record = run_after(self._record, entry)
+
+
+def _is_another(run: RunRecord, new: ev.CvRecorded) -> bool:
+    """Whether these scores are a second try, another model's, or would replace the run's own."""
+    if run.status in ("failed", "interrupted") or (
+        run.model and new.model and run.model != new.model
+    ):
+        return True
+    return any(
+        str(run.cv[name].folds) != str(s.folds) for name, s in new.scores.items() if name in run.cv
+    )
 
 
 def start(handle: Handle, name: str | None, params: Any, tags: Any) -> Run:

@@ -13,13 +13,17 @@ USED_UP = 10
 def stamp(history: History, state: HoldoutState, part: Part) -> str:
     total = state.count + history.earlier_looks(state)
     others = history.on_other_splits(state)
-    at_least = bool(state.exposed_by) or any(h.opened for h in (state, *others))
+    lost = history.missing_looks(state)
+    opened = any(h.opened for h in (state, *others)) or any(look.kind == "opened" for look in lost)
+    at_least = opened or bool(state.exposed_by)
     viewed = f"viewed {'at least ' * at_least}{times(total)}" if total else "never viewed"
     sentences = [f"{capitalised(title(state.spec))} {viewed}{_consequence(total, at_least)}."]
     if declared := sum(look.event.count for look in state.looks if look.event.kind == "declared"):
         sentences.append(f"That includes {counted(declared, 'declared look')}.")
-    if missing := history.missing_looks(state):
-        sentences.append(f"That includes {counted(missing, 'earlier look')} that the ledger lacks.")
+    if lost:
+        looks = counted(sum(look.count for look in lost), "earlier look")
+        where = "" if all(look.same_rows for look in lost) else ", on a split with other rows"
+        sentences.append(f"That includes {looks} that the ledger lacks{where}.")
     if others:
         sentences.append(resplit_history(state, others))
     if state.opened:

@@ -61,8 +61,10 @@ class Study:
                 f"size={size!r} leaves one side of the {known.rows} training rows empty."
             )
         seed = self._handle.sealed.split.plan.seed
-        sides = splits.draw([count], known.rows, seed, known.strata, known.units, known.time)
-        fit, held = (train.take(np.flatnonzero(sides == s)) for s in (splits.TRAIN, splits.TEST))
+        order = np.argsort(splits.lots(np.arange(known.rows), seed))
+        drawn = [None if v is None else v[order] for v in (known.strata, known.units, known.time)]
+        sides = splits.draw([count], known.rows, seed, *drawn)
+        fit, held = (train.take(np.sort(order[sides == s])) for s in (splits.TRAIN, splits.TEST))
         return fit.X, held.X, fit.y, held.y
 
     def run(
@@ -81,7 +83,7 @@ class Study:
 
     def best(self, metric: str | None = None) -> Run:
         """The CV winner among the runs made through this object, or if there are none, all."""
-        handle = self._handle
+        handle, metric = self._handle, None if metric is None else policies.text("metric", metric)
         book, problem = handle.ledger.runs(self.name), handle.problem(handle.ledger.history())
         own = distinct(book.runs[id_] for id_ in sorted(handle.own_runs & book.runs.keys()))
         ranking = rank(
@@ -157,7 +159,8 @@ class Study:
         The estimator must have been scored in a look, whose estimate carries over. A repeated
         call fits on the same holdouts as the first, unless `holdouts` names more.
         """
-        given = [holdouts] if isinstance(holdouts, Holdout | str) else holdouts or []
+        several = isinstance(holdouts, Iterable) and not isinstance(holdouts, str)
+        given: Any = holdouts if several else [holdouts] * (holdouts is not None)
         names = [self.holdout(h.name if isinstance(h, Holdout) else h).name for h in given]
         reference = None if run is None else runs.reference_to(self._handle, run)
         return refitting.refit(self._handle, estimator, reference, names, transform)

@@ -47,8 +47,18 @@ def findings(case: Case) -> list[Finding]:
         # A clean reserve redeems a worn test set.
         bears = case.estimate is None or case.estimate.holdout is state
         found += [
-            Finding(code, SEVERITIES[code] if bears else "note", text)
+            Finding(code, SEVERITIES[code] if bears and not _harmless(case, code) else "note", text)
             for code, text in holdout_checks.check(case, state)
         ]
     codes, severities = list(SEVERITIES), ("error", "warning", "note")
     return sorted(found, key=lambda f: (severities.index(f.severity), codes.index(f.code)))
+
+
+def _harmless(case: Case, code: str) -> bool:
+    """A re-split before any run or look, as after a hint about groups, taught nothing."""
+    if code != "resplit":
+        return False
+    family, split = case.history.family(case.sealed.split.family), case.sealed.split.id
+    runs = (run for book in case.books.values() for run in book.runs.values())
+    looked = any(state.count for state in family if state.split not in (None, split))
+    return not looked and all(run.started.split == split for run in runs)

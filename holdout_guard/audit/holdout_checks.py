@@ -1,5 +1,6 @@
 """Findings about one holdout: how it was split off, and how it was used."""
 
+import math
 from collections.abc import Iterator
 
 from holdout_guard.audit.case import Case
@@ -81,7 +82,7 @@ def _past(case: Case, state: HoldoutState, name: str) -> Found:
                 f"another split can flatter {name}; new data is free of that."
             ),
         )
-    if missing := case.history.missing_looks(state):
+    if missing := case.history.missing_count(state):
         yield (
             "history-missing",
             (
@@ -123,6 +124,8 @@ def _use(case: Case, state: HoldoutState, name: str) -> Found:
                 "and score() keep them sealed."
             ),
         )
+    elif any(look.kind == "opened" for look in case.history.missing_looks(state)):
+        yield "rows-handed-out", f"An earlier look opened {name}, so the count is a minimum."
     elif state.exposed_by:
         yield (
             "rows-handed-out",
@@ -151,7 +154,10 @@ def _choice(case: Case, state: HoldoutState, name: str) -> Found:
     if not state.looks:
         return
     rescored = {look.event.run for look in state.looks[1:]}
-    later = [r for r in case.runs if r.seq > state.looks[0].seq and (r.cv or r.id in rescored)]
+    first = state.looks[0].seq
+    # Without a seed, running a script again gives other scores for the same idea.
+    known = {run.idea for run in case.runs if run.seq < first}
+    later = {r.idea for r in case.runs if r.seq > first and (r.cv or r.id in rescored)} - known
     if later:
         yield (
             "changed-after-look",
@@ -176,25 +182,34 @@ def _choice(case: Case, state: HoldoutState, name: str) -> Found:
 
 def _chosen_on(case: Case, state: HoldoutState) -> bool:
     """Whether the estimate's model is the best on this holdout without being the CV winner."""
-    estimate, ranking = case.estimate, case.ranking
+    estimate = case.estimate
     if estimate is None:
         return False
-    merits: dict[bool, list[float]] = {True: [], False: []}
+    own: list[float] = []
+    rivals: list[float] = []
+    winners = []
     for look, score in state.scored(case.problem):
         # Under one run, other predictions are another candidate: another threshold, say.
-        own = (
+        same = (
             look is estimate.look
             if estimate.holdout is state
             else case.same_model(look, estimate.look)
         )
-        merits[own].append(oriented(case.problem.metric, score))
-    if not merits[True] or not merits[False] or max(merits[True]) <= max(merits[False]):
+        merit = oriented(case.problem.metric, score)
+        (own if same else rivals).append(merit)
+        if _wins_cv(case, look):
+            winners.append(merit)
+    if not own or not rivals or max(own) < max(rivals) or _wins_cv(case, estimate.look):
         return False
-    run = case.cv_run(estimate.look)
-    if run is None or ranking.winner is None or ranking.metric not in run.cv:
-        return True
-    means = [f"{each.cv[ranking.metric].mean:.12g}" for each in (run, ranking.winner)]
-    return means[0] != means[1]
+    # It may tie with others, as long as the holdout favoured it over the alternative.
+    return max(own) > (max(winners) if winners else min(rivals))
+
+
+def _wins_cv(case: Case, look: Look) -> bool:
+    run, winner, metric = case.cv_run(look), case.ranking.winner, case.ranking.metric
+    if run is None or winner is None or metric not in run.cv:
+        return False
+    return run.idea == winner.idea or math.isclose(run.cv[metric].mean, winner.cv[metric].mean)
 
 
 def _leading_look(case: Case, state: HoldoutState) -> Look | None:

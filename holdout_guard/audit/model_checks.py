@@ -22,7 +22,8 @@ def check(case: Case) -> Found:
         yield from _of_estimate(case, estimate, run)
     if run:
         yield from fit(run, ranking.metric)
-    identities = [each.source_of(ranking.metric).folds for each in ranking.ranked]
+    firsts = {each.idea: each for each in sorted(ranking.ranked, key=lambda each: -each.id)}
+    identities = [each.source_of(ranking.metric).folds for each in firsts.values()]
     if (kinds := len({folds.digest for folds in identities if folds})) > 1:
         yield (
             "folds-differ",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from holdout_guard.audit.case import Case
 from holdout_guard.history import HoldoutState
-from holdout_guard.phrases import number
+from holdout_guard.phrases import counted, number
 from holdout_guard.problem import higher_is_better, oriented
 from holdout_guard.stamp import USED_UP
 
@@ -31,7 +31,9 @@ def price_of_reuse(case: Case, state: HoldoutState) -> Price | None:
     score = next(value for look, value in scored if look is best)
     corrected = bound = None
     if (correction := state.correction(problem)) and correction.best == best.seq:
-        corrected = score - oriented(problem.metric, correction.optimism)
+        # With one look's predictions there is nothing to measure the choice by.
+        if correction.compared > 1:
+            corrected = score - oriented(problem.metric, correction.optimism)
         bound = correction.bound if correction.looks == total else None
     fixed = case.fixed_beforehand(state)
     if not fixed and total >= USED_UP:
@@ -41,6 +43,10 @@ def price_of_reuse(case: Case, state: HoldoutState) -> Price | None:
     )
     if corrected is not None:
         text += f"; corrected for picking the best, {number(corrected)}"
+    if unseen := total - len(scored):
+        text += (
+            f". That leaves out {counted(unseen, 'look')} whose scores this holdout's record lacks"
+        )
     sentences = [text + ".", *_caveats(problem.metric, total, bound, fixed)]
     return Price(scored[0][1], best.number, score, corrected, bound, " ".join(sentences))
 

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,10 +41,10 @@ def echo(text: str) -> None:
     click.echo(text.rstrip("\n").encode(encoding, "backslashreplace").decode(encoding))
 
 
-def save(text: str, path: Path, ledger: Path) -> None:
-    """All or nothing, and never over the ledger."""
-    if path.exists() and path.samefile(ledger):
-        raise BadInput(f"{path} is the ledger itself. Name another file.")
+def save(text: str, path: Path, records: Iterable[Path]) -> None:
+    """All or nothing, and never over one of the `records`."""
+    if path.exists() and any(record.exists() and path.samefile(record) for record in records):
+        raise BadInput(f"{path} is the ledger itself, or its witness. Name another file.")
     content = text.rstrip("\n") + "\n"
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}")

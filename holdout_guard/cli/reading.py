@@ -6,8 +6,13 @@ from pathlib import Path
 import click
 
 from holdout_guard.cli.options import as_json, echo, format_option, ledger_option, save
+from holdout_guard.errors import BadInput
 
-_BY_SUFFIX = {".json": "json", ".md": "markdown", ".markdown": "markdown"}
+_BY_SUFFIX = {
+    ".json": "json",
+    ".md": "markdown",
+    ".markdown": "markdown",
+}
 
 
 @click.command(epilog="Example: guard report titanic -o report.md")
@@ -22,13 +27,17 @@ _BY_SUFFIX = {".json": "json", ".md": "markdown", ".markdown": "markdown"}
 @ledger_option
 def report(study: str | None, format_: str | None, output: Path | None, ledger: str | None) -> None:
     """The stamped report. A ledger's sole study needs no name."""
+    from holdout_guard.ledger import witness
     from holdout_guard.ledger.store import Ledger
     from holdout_guard.report.formats import Report
     from holdout_guard.report.model import ReportModel
 
     book = Ledger.open(ledger)
     made = Report(ReportModel.read(book, study))
-    format_ = format_ or _BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
+    suffix = output.suffix.lower() if output else ""
+    if format_ is None and suffix in (".html", ".htm", ".pdf", ".csv"):
+        raise BadInput(f"No format goes with {suffix}. Use .txt, .md or .json, or give --format.")
+    format_ = format_ or _BY_SUFFIX.get(suffix, "text")
     renderers: dict[str, Callable[[], str]] = {
         "text": made.__repr__,
         "markdown": made.to_markdown,
@@ -37,7 +46,7 @@ def report(study: str | None, format_: str | None, output: Path | None, ledger: 
     if output is None:
         echo(renderers[format_]())
     else:
-        save(renderers[format_](), output, book.path)
+        save(renderers[format_](), output, (book.path, *witness.files(book.path)))
         click.echo(f"Wrote {output}", err=True)
 
 

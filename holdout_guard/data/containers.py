@@ -67,6 +67,17 @@ def take(data: Any, rows: NDArray[Any]) -> Any:
     return data[rows]
 
 
+def in_order_of(source: Any, made: Any) -> Any:
+    """What was made from `source`, back in its order if the pandas index shows that rows moved."""
+    if not (is_pandas(source) and is_pandas(made)) or len(source) != len(made):
+        return made
+    index, moved = source.index, made.index
+    if moved.equals(index) or (moved.equals(pd.RangeIndex(len(made))) and moved.name is None):
+        return made
+    same_rows = moved.is_unique and moved.nlevels == index.nlevels and moved.isin(index).all()
+    return made.loc[index] if same_rows else made
+
+
 def concatenate(pieces: Sequence[Any]) -> Any:
     first = pieces[0]
     if len(pieces) == 1:

@@ -103,7 +103,7 @@ def gather(argument: str, data: Any, target: Any, key: Any, groups: Any, time: A
     # A target that was passed as data["name"] would otherwise stay among the features.
     leaving = [
         n
-        for n in (_own_column(data, target), key)
+        for n in (target if is_name(target) else _source_of(y, data), key)
         if is_name(n) and n in containers.column_names(data)
     ]
     X = containers.without_columns(data, leaving) if leaving else data
@@ -155,14 +155,13 @@ def _kind(data: Any) -> str:
     )
 
 
-def _own_column(data: Any, target: Any) -> Any:
-    if is_name(target):
-        return target
-    name = getattr(target, "name", None)
+def _source_of(y: Any, data: Any) -> Any:
+    """The column that a target of the same name was made from, as in data["price"] > 100."""
+    name = getattr(y, "name", None)
     if containers.column_names(data).count(name) != 1:
         return None
-    same = pd.Series(containers.as_array(data[name])).equals(pd.Series(containers.as_array(target)))
-    return name if same else None
+    column, codes = (pd.factorize(containers.as_array(v))[0] for v in (data[name], y))
+    return name if len(np.unique(column * len(codes) + codes)) == len(np.unique(column)) else None
 
 
 def _vector(job: str, given: Any, argument: str, data: Any) -> Any:

@@ -19,6 +19,7 @@ Relation = Literal["same target", "other target"]
 _LARGE = 20_000
 _PROBES = 200
 _GLANCE = 30
+_ENOUGH_COLUMNS = 3  # that agree row by row, however many others were encoded or replaced
 _FEWEST_KINDS = 8  # fewer kinds of row can come out in equal numbers by chance
 _MARGIN = 20  # how many more rows must match than would between two independent samples
 
@@ -140,7 +141,9 @@ def _covers_the_data(join: Join, candidates: Candidates) -> bool:
     new_left = len(candidates.new) - len(join.pairs)
     if not old_left and not new_left:
         return True
-    return sum(not _is_regular(pair.old) for pair in pairs) > min(old_left, new_left)
+    return sum(not _is_regular(pair.old) for pair in pairs) > min(
+        old_left, new_left, _ENOUGH_COLUMNS - 1
+    )
 
 
 def _is_regular(column: Column) -> bool:

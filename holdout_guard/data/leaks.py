@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from holdout_guard.data import containers
 from holdout_guard.data.dataset import Dataset
 from holdout_guard.data.fingerprints import value_hashes
 from holdout_guard.data.twins import surprising_twins, twin_of
@@ -23,13 +24,32 @@ def find_keys(known: NDArray[Any], keys: NDArray[Any]) -> NDArray[np.int64]:
 
 def between(train: Dataset, holdout: Dataset) -> tuple[Leaks, NDArray[np.bool_]]:
     """The counts, and which of the holdout's rows have a surprising twin in training."""
-    twins = surprising_twins(train.X, holdout.X)
+    counters = [
+        name for name in containers.column_names(train.X) if _counts_rows(name, train, holdout)
+    ]
+    plain = [
+        containers.without_columns(r.X, counters) if counters else r.X for r in (train, holdout)
+    ]
+    twins = (
+        surprising_twins(*plain) if containers.length(plain[1]) else np.zeros(len(holdout), bool)
+    )
     shared = later = 0
     if train.groups is not None and holdout.groups is not None:
         shared = len(np.intersect1d(value_hashes(train.groups), value_hashes(holdout.groups)))
     if train.time is not None and holdout.time is not None:
         later = int((train.time >= holdout.time.min()).sum())
     return Leaks(int(twins.sum()), shared, later), twins
+
+
+def _counts_rows(name: Any, *sides: Dataset) -> bool:
+    """Whether a column is a row number, which tells twins apart and says nothing."""
+    columns = [side.X[name] for side in sides]
+    if not all(
+        str(getattr(column, "dtype", "")).lower().startswith(("int", "uint")) for column in columns
+    ):
+        return False
+    values = np.concatenate([np.asarray(column, dtype=np.float64) for column in columns])
+    return bool(np.ptp(values) < 2 * len(values) and pd.Index(values).is_unique)
 
 
 def sealed_among(X: Any, train: Any, sealed: Any) -> NDArray[np.bool_]:

@@ -12,6 +12,7 @@ from holdout_guard.data.fingerprints import value_hashes
 from holdout_guard.data.grid import Grid, as_grid, shared_columns
 from holdout_guard.data.joining import Join, Key, find_join
 from holdout_guard.data.pairing import Candidates
+from holdout_guard.data.patterns import in_the_same_order
 from holdout_guard.data.recoding import Reading, infer_recoding, read_labels
 from holdout_guard.data.twins import are_copies, are_rare
 
@@ -55,12 +56,20 @@ def recognise(known: Known, features: Any, labels: NDArray[Any] | None) -> Match
     if (same := _merely_reordered(known, old, new, labels)) is not None:
         return Match(same)
 
+    match = _by_columns(known, old, new, labels)
+    if match is None and labels is not None and in_the_same_order(old, new):
+        recoding = infer_recoding(known.labels, labels)
+        match = None if recoding is None else Match(np.arange(new.rows, dtype=np.int64), recoding)
+    return match or nothing
+
+
+def _by_columns(known: Known, old: Grid, new: Grid, labels: NDArray[Any] | None) -> Match | None:
     join = find_join(Candidates(old, new, old_target=known.labels if labels is None else None))
     if join is None:
-        return nothing
+        return None
     reading = Reading({}, None) if labels is None else read_labels(join.key, known.labels, labels)
     if reading is None:
-        return nothing
+        return None
 
     if _kept_its_order(join, reading.codes):
         source = np.arange(new.rows, dtype=np.int64)
@@ -71,7 +80,7 @@ def recognise(known: Known, features: Any, labels: NDArray[Any] | None) -> Match
             contents += value_hashes(labels)
         source = _joined(known, join, reading.codes, contents)
     if 2 * np.count_nonzero(source >= 0) < join.key.most:
-        return nothing
+        return None
     source[_copies_of_sealed(known, old, join, np.flatnonzero(source == NEW))] = DOUBTFUL
     return Match(source, reading.recoding)
 

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from holdout_guard.data.cells import mix
+from holdout_guard.data.fingerprints import value_hashes
 from holdout_guard.errors import BadInput
 from holdout_guard.phrases import counted
 
@@ -35,6 +37,12 @@ def row_count(size: int | float | None, rows: int) -> int:
     return math.ceil(round(size * rows, 9)) if isinstance(size, float) else size or 0
 
 
+def lots(names: NDArray[Any], seed: int) -> NDArray[np.uint64]:
+    """A random number for each row. They are unlike NumPy's, or `frame.sample(random_state=0)`
+    would show nothing but sealed rows."""
+    return mix(value_hashes(names) ^ mix(np.array([seed], dtype=np.uint64)))
+
+
 def units_of(*memberships: NDArray[Any]) -> NDArray[np.int64]:
     """Codes that are equal for rows which any of the memberships ties together."""
     codes = [pd.factorize(membership)[0] for membership in memberships]
@@ -54,7 +62,7 @@ def draw(
     units: NDArray[np.int64] | None,
     time: NDArray[Any] | None,
 ) -> Sides:
-    """`sizes` holds the row counts of the test set and, if there is one, the reserve."""
+    """Sides for rows in the order of their lots. `sizes` has the test set's, then the reserve's."""
     if min(sizes) < 1 or sum(sizes) >= rows:
         raise BadInput(
             f"Sealing {' and '.join(map(str, sizes))} of {counted(rows, 'row')} would leave "
@@ -68,19 +76,15 @@ def draw(
         )
     if time is not None:
         return _in_time(sizes, time, units)
-    random = np.random.RandomState(seed)
     strata = np.zeros(rows, dtype=np.int64) if strata is None else strata
     if units is None:
-        return _stratified(sizes, strata, random)
-    return _grouped(sizes, strata, units_of(units), random)
+        return _stratified(sizes, strata)
+    return _grouped(sizes, strata, units_of(units), np.random.RandomState(seed))
 
 
-def _stratified(
-    sizes: list[int], strata: NDArray[np.int64], random: np.random.RandomState
-) -> Sides:
+def _stratified(sizes: list[int], strata: NDArray[np.int64]) -> Sides:
     counts = np.bincount(strata)
-    shuffled = random.permutation(len(strata))
-    by_class = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    by_class = np.argsort(strata, kind="stable")
     place = np.empty(len(strata), dtype=np.int64)
     place[by_class] = np.arange(len(strata)) - (np.cumsum(counts) - counts)[strata[by_class]]
     sides, taken = np.zeros(len(strata), dtype=np.int64), np.zeros_like(counts)

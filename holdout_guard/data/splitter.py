@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sklearn import model_selection
 
 from holdout_guard.data import containers
+from holdout_guard.data.recoding import infer_recoding
 from holdout_guard.errors import BadInput
 from holdout_guard.phrases import counted
 
@@ -23,27 +24,39 @@ class Structure:
 
     rows: int
     index: Any
+    labels: NDArray[Any]
     strata: NDArray[np.int64] | None
     units: NDArray[np.int64] | None
     time: NDArray[Any] | None
 
-    def positions(self, X: Any) -> NDArray[Any] | None:
-        """Which training row each row of X is: by its pandas index, or else by position."""
-        rows = containers.length(X)
-        if self.index is not None and containers.is_pandas(X) and self.index.is_unique:
-            plain = X.index.equals(pd.RangeIndex(rows))
-            comparable = X.index.nlevels == self.index.nlevels
-            if comparable and not plain and (found := self.index.get_indexer(X.index)).min() >= 0:
-                return np.asarray(found)
-        return np.arange(rows) if rows == self.rows else None
+    def positions(self, X: Any, y: Any = None) -> NDArray[Any] | None:
+        """Which training row each row of X is: by its pandas index, or else by position.
+
+        None if that is unknown, or if the labels show that the rows have moved.
+        """
+        rows, guesses = containers.length(X), []
+        indexed = self.index is not None and containers.is_pandas(X) and self.index.is_unique
+        if indexed and X.index.nlevels == self.index.nlevels:
+            found = np.asarray(self.index.get_indexer(X.index))
+            # A plain index may have been reset, unless the study's own begins the same way.
+            plain = X.index.equals(pd.RangeIndex(rows)) and (found != np.arange(rows)).any()
+            guesses += [found] * bool(not plain and found.min() >= 0)
+        guesses += [np.arange(rows)] * (rows == self.rows)
+        return next((guess for guess in guesses if y is None or self._bears_out(guess, y)), None)
+
+    def _bears_out(self, positions: NDArray[Any], y: Any) -> bool:
+        known, given = self.labels[positions], containers.as_array(y)
+        if known.shape != given.shape:
+            return False
+        return np.array_equal(known, given) or infer_recoding(known, given) is not None
 
     def of(self, X: Any, y: Any) -> "Structure":
         """The structure of rows that were derived from the training rows."""
-        rows, found = containers.length(X), self.positions(X)
+        rows, found = containers.length(X), self.positions(X, y)
         if found is None and (self.units is not None or self.time is not None):
             raise BadInput(
                 f"These {rows} rows cannot be matched to the study's {self.rows} training rows, "
-                "so their groups or times are unknown. Keep the pandas index or all the rows, "
+                "so their groups or times are unknown. Keep the pandas index or the rows' order, "
                 "or pass a splitter of your own."
             )
         strata, units, time = (
@@ -52,7 +65,8 @@ class Structure:
         )
         if self.strata is not None and y is not None:
             strata = pd.factorize(containers.as_array(y))[0]
-        return Structure(rows, None, strata, units, time)
+        labels = np.zeros(rows) if y is None else containers.as_array(y)
+        return Structure(rows, None, labels, strata, units, time)
 
 
 class Splitter:

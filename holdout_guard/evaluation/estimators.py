@@ -1,5 +1,6 @@
 """What an estimator tells of itself, and its predictions in the form that metrics take."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from holdout_guard.data import containers, labels
 from holdout_guard.errors import BadInput
 from holdout_guard.evaluation.predictions import Predictions
 from holdout_guard.problem import Problem
-from holdout_guard.records import Model
+from holdout_guard.records import Inputs, Model
 
 
 def chosen(estimator: Any) -> Any:
@@ -21,21 +22,35 @@ def chosen(estimator: Any) -> Any:
 def identify(estimator: Any) -> Model:
     estimator = chosen(estimator)
     name = type(_steps(estimator)[-1]).__name__
-    if not hasattr(estimator, "get_params"):
+    settings = (
+        parameters.store_settings(estimator)
+        if hasattr(estimator, "get_params")
+        else _arguments(estimator)
+    )
+    if settings is None:
         return Model(name)
-    settings = sorted(parameters.store_settings(estimator).items())
-    return Model(name, parameters.digest(type(estimator).__name__, settings))
+    return Model(name, parameters.digest(type(estimator).__name__, sorted(settings.items())))
 
 
 def params_of(estimator: Any) -> dict[str, Any]:
     estimator = chosen(estimator)
     if not hasattr(estimator, "get_params"):
-        return {}
+        return _arguments(estimator) or {}
     return parameters.store_all("get_params()", estimator.get_params())
 
 
-def inputs_digest(X: Any) -> str:
-    return parameters.digest(sorted(containers.layout(X)))
+def inputs_of(X: Any, preparation: str | None) -> Inputs:
+    return Inputs(parameters.digest(sorted(containers.layout(X))), preparation)
+
+
+def _arguments(model: Any) -> dict[str, Any] | None:
+    """A plain object's parameters, if it keeps each under its name and all are plain values."""
+    try:
+        values = {name: getattr(model, name) for name in inspect.signature(type(model)).parameters}
+    except (AttributeError, TypeError, ValueError):
+        return None
+    plain = all(isinstance(value, int | float | str | None) for value in values.values())
+    return parameters.store_all("parameters", values) if plain else None
 
 
 def rows_seen(model: Any) -> int | None:
@@ -61,15 +76,18 @@ def rows_seen(model: Any) -> int | None:
 def predict(model: Any, X: Any, problem: Problem, *, with_scores: bool = True) -> Predictions:
     """The model's labels or numbers, with its probabilities or else its decision function."""
     rows = containers.length(X)
-    values = values_of(model.predict(X), rows, problem)
+    values = values_of(containers.in_order_of(X, model.predict(X)), rows, problem)
     if problem.task == "regression" or not with_scores:
         return Predictions(values)
     order = getattr(model, "classes_", None)
     if hasattr(model, "predict_proba"):
-        return Predictions(values, proba_of(model.predict_proba(X), rows, problem, order))
+        proba = containers.in_order_of(X, model.predict_proba(X))
+        return Predictions(values, proba_of(proba, rows, problem, order))
     if problem.task != "binary" or not hasattr(model, "decision_function"):
         return Predictions(values)
-    margin = containers.as_array(model.decision_function(X)).astype(np.float64)
+    margin = containers.as_array(containers.in_order_of(X, model.decision_function(X))).astype(
+        np.float64
+    )
     if margin.shape != (rows,) or not np.isfinite(margin).all():
         return Predictions(values)
     return Predictions(values, margin=margin if _codes(order, problem)[-1] == 1 else -margin)

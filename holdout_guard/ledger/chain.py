@@ -42,7 +42,8 @@ def entry_from(row: Sequence[Any], path: Path) -> Entry:
     try:
         return Entry(seq, at, study, run, _origin(origin), decode(KINDS[kind], body), stored_hash)
     except msgspec.DecodeError as error:
-        raise damaged(path, f"event {seq} cannot be read ({error})") from None
+        # The hash holds, so this is what some version wrote.
+        raise too_new(path, f"event {seq}: {error}") from None
 
 
 @functools.cache

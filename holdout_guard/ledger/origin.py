@@ -6,6 +6,7 @@ import os
 import platform
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 from holdout_guard import __version__
@@ -19,7 +20,9 @@ _LIBRARIES = (
 
 def current_origin(ledger: Path) -> Origin:
     script = _script()
-    own_script = script and script.is_file() and "site-packages" not in script.parts
+    # A launcher such as pytest or ipython says nothing of where the user's code is.
+    launchers = map(sysconfig.get_path, ("scripts", "purelib"))
+    own_script = script and script.is_file() and not any(map(script.is_relative_to, launchers))
     commit, dirty = _git_state(script.parent if script and own_script else None, ledger)
     name = os.fsencode(script).decode(errors="backslashreplace") if script else None
     return Origin(_author(), platform.node(), name, commit, dirty)

@@ -211,13 +211,11 @@ class Writer(Reader):
     def next_run_id(self) -> int:
         return (self._connection.scalar(select(func.max(events.c.run))) or 0) + 1
 
-    def hear_witnesses(self) -> list[ev.Witnessed]:
+    def hear_witnesses(self) -> None:
         """Record the looks that only the witnesses know, so that no count can fall later."""
-        found = witness.unknown_looks(self.history(), witness.read(self._ledger.path))
-        for event in found:
+        for event in witness.unknown_looks(self.history(), witness.read(self._ledger.path)):
             self.append(event)
-        return found
 
     def witness_lines(self) -> list[witness.Line]:
         told = [e for e in self._written if isinstance(e.event, ev.Looked | ev.Sealed)]
-        return witness.lines_for(self.history(), told) if told else []
+        return witness.lines_for(self._ledger.path, self.history(), told) if told else []

@@ -3,11 +3,13 @@
 They hold hashes and counts alone, and no fault in them ever stops the work.
 """
 
+import codecs
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -18,18 +20,24 @@ from holdout_guard.errors import warn
 from holdout_guard.history import History, HoldoutState
 from holdout_guard.ledger import chain
 from holdout_guard.ledger.location import FOLDER
+from holdout_guard.records import Marks, MissingLook
 
 _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
 
 
 @dataclass(frozen=True)
 class Line:
+    format: int
     kind: str
+    """The kind of a look, or "split"."""
     ledger: str
     event: int
     hash: str
-    data: tuple[str, ...]
-    holdout: str = ""
+    place: str
+    """A hash of the ledger's path."""
+    data: Marks
+    role: str
+    rows: str
     looks: int = 0
     token: str = ""
 
@@ -54,20 +62,27 @@ def files(ledger: Path) -> tuple[Path, Path]:
     return ledger.parent / beside, Path(state) / "witness.jsonl"
 
 
-def lines_for(history: History, entries: Iterable[ev.Entry]) -> list[Line]:
+def lines_for(ledger: Path, history: History, entries: Iterable[ev.Entry]) -> list[Line]:
     """The lines for these entries, which `history` already includes."""
+
+    def line(
+        entry: ev.Entry, kind: str, state: HoldoutState, looks: int = 0, token: str = ""
+    ) -> Line:
+        first, last = state.parts[0].marks, state.parts[-1].marks
+        data = Marks(tuple(dict.fromkeys(first.proofs + last.proofs)), last.hints)
+        where = (history.ledger, entry.seq, entry.hash, _place(ledger))
+        return Line(1, kind, *where, data, state.spec.role, state.spec.mark, looks, token)
+
     lines = []
     for entry in entries:
-        event, place = entry.event, (history.ledger, entry.seq, entry.hash)
+        event = entry.event
         if isinstance(event, ev.Looked):
             state = history.holdouts[event.holdout]
-            marks = tuple(dict.fromkeys(state.parts[0].marks + state.parts[-1].marks))
-            lines.append(Line("look", *place, marks, state.spec.mark, event.count, event.token))
+            lines.append(line(entry, event.kind, state, event.count, event.token))
         elif isinstance(event, ev.Sealed):
             seals = history.family_seals(event.split.family)
             if sum(sealed.split.id == event.split.id for sealed in seals) == 1:
-                marks = event.edition.holdouts["test"].marks
-                lines.append(Line("split", *place, marks, event.split.holdouts[0].mark))
+                lines.append(line(entry, "split", history.holdouts[event.split.holdouts[0].id]))
     return lines
 
 
@@ -89,18 +104,13 @@ def append(ledger: Path, lines: list[Line]) -> None:
 
 def read(ledger: Path) -> list[Line]:
     """Every line that can be read. Torn lines and git's conflict markers are passed over."""
-    lines = []
-    for path in files(ledger):
-        try:
-            texts = path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
-        except OSError:
-            continue
-        for text in texts:
-            try:
-                lines.append(chain.decode(Line, text))
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                continue
-    return lines
+    (beside, shared), place = files(ledger), _place(ledger)
+    # Hints are too weak to tie the data of another project to this one.
+    others = [
+        line if line.place == place else replace(line, data=Marks(line.data.proofs))
+        for line in _lines_in(shared)
+    ]
+    return [*_lines_in(beside), *others]
 
 
 def unknown_looks(history: History, lines: list[Line]) -> list[ev.Witnessed]:
@@ -109,18 +119,43 @@ def unknown_looks(history: History, lines: list[Line]) -> list[ev.Witnessed]:
     foreign = [line for line in lines if line.looks > 0 and line.hash not in known]
     found = []
     for state in history.holdouts.values() if foreign else ():
-        looks = {line.token: line.looks for line in _about(history, state, foreign)}
-        if new := {token: n for token, n in looks.items() if token not in state.witnessed}:
+        new = {
+            line.token: MissingLook(
+                line.looks, line.kind, line.ledger, line.rows == state.spec.mark
+            )
+            for line in _about(history, state, foreign)
+            if line.token not in state.witnessed
+        }
+        if new:
             found.append(ev.Witnessed(state.spec.id, new))
     return found
 
 
+def _lines_in(path: Path) -> Iterator[Line]:
+    try:
+        texts = path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
+    except OSError:
+        return
+    for text in texts:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            yield chain.decode(Line, text)
+
+
 def _about(history: History, state: HoldoutState, lines: list[Line]) -> list[Line]:
-    """The looks at this holdout, or at one that another split drew from the same data."""
-    marks = {mark for part in state.parts for mark in part.marks}
-    siblings = {
-        other.spec.mark
-        for other in history.family(state.family)
-        if other.split == state.split and other.spec.mark != state.spec.mark
-    }
-    return [line for line in lines if line.holdout not in siblings and marks & set(line.data)]
+    """The looks at the same data in this holdout's role, or in one that its split does not have."""
+    proofs = {proof for part in state.parts for proof in part.marks.proofs}
+    hints = {hint for part in state.parts for hint in part.marks.hints}
+    roles = {h.spec.role for h in history.family(state.family) if h.split == state.split}
+
+    def same_data(data: Marks) -> bool:
+        shared = len(hints.intersection(data.hints))
+        return not proofs.isdisjoint(data.proofs) or 2 * shared > len(data.hints)
+
+    def same_role(role: str) -> bool:
+        return role == state.spec.role or (role not in roles and state.spec.role != "reserve")
+
+    return [line for line in lines if same_role(line.role) and same_data(line.data)]
+
+
+def _place(ledger: Path) -> str:
+    return hashlib.sha256(os.fsencode(ledger)).hexdigest()[:16]

@@ -16,7 +16,7 @@ from holdout_guard.evaluation import estimators
 from holdout_guard.evaluation.predictions import Predictions
 from holdout_guard.handle import Handle
 from holdout_guard.problem import Problem, metric_name
-from holdout_guard.records import Model
+from holdout_guard.records import Inputs, Model
 from holdout_guard.stored import Kept
 
 Metric = Callable[[Any, Any], Any]
@@ -37,7 +37,7 @@ class Attempt:
     baseline: str | None
     model: Model | None = None
     params: dict[str, Any] = field(default_factory=dict)
-    inputs: str | None = None
+    inputs: Inputs | None = None
     rows_seen: int | None = None
 
 
@@ -60,7 +60,7 @@ class Checker:
             attempt,
             model=estimators.identify(model),
             params=estimators.params_of(model),
-            inputs=estimators.inputs_digest(X),
+            inputs=estimators.inputs_of(X, preparation(transform)),
             rows_seen=estimators.rows_seen(model),
         )
 
@@ -97,20 +97,33 @@ class Checker:
         order = (
             [spelt[name] for name in names] if len(names) > 1 and set(names) <= set(spelt) else None
         )
-        return Predictions(values, estimators.proba_of(proba, rows, self.problem, order))
+        predictions = Predictions(values, estimators.proba_of(proba, rows, self.problem, order))
+        if (positive := self.problem.positive) is not None and rows >= 20:
+            flagged, passed = (
+                predictions.ranking(positive)[(values == positive) == s] for s in (True, False)
+            )
+            if min(len(flagged), len(passed)) > 2 and flagged.max() < passed.min():
+                raise BadInput(
+                    f"proba must be that of the positive class, {self.problem.positive_label!r}, "
+                    "but it is lowest where that class is predicted. Pass the other column, or "
+                    "both."
+                )
+        return predictions
 
     def _aligned(self, argument: str, given: Any) -> Any:
         """In the order of `features()`: by key or index where they carry one."""
         if isinstance(given, Mapping):
             return self._by(argument, pd.Series(list(given.values())), pd.Series(list(given)))
-        if np.ndim(given) == 0 if not isinstance(given, list | tuple) else False:
+        if not isinstance(given, list | tuple) and np.ndim(given) == 0:
             raise BadInput(f"{argument} must have one value a row, not be {type(given).__name__}.")
         key = self.handle.sealed.edition.columns.key
         if key in containers.column_names(given) and self.rows.key is not None:
             return self._by(argument, containers.without_columns(given, [key]), given[key])
-        if containers.is_pandas(given) and not given.index.equals(pd.RangeIndex(len(given))):
-            return self._by(argument, given, given.index)
-        return given
+        if not containers.is_pandas(given):
+            return given
+        keyed = key is not None and given.index.name == key
+        plain = not keyed and given.index.equals(pd.RangeIndex(len(given)))
+        return given if plain else self._by(argument, given, given.index)
 
     def _by(self, argument: str, values: Any, keys: Any) -> Any:
         X, own = self.rows.X, self.rows.key
@@ -190,19 +203,15 @@ def transformed(X: Any, transform: Any) -> Any:
     if not callable(function):
         raise BadInput(f"transform must be a function of X, not {type(transform).__name__}.")
     rows = containers.length(X)
-    index = X.index if containers.is_pandas(X) else None
+    order = X.iloc[:, :0] if containers.is_pandas(X) and containers.is_frame(X) else X
     result = function(X)
     if not hasattr(result, "__len__") or containers.length(result) != rows:
         raise BadInput(f"transform must return one row for each of the {rows} that it is given.")
-    if index is not None and containers.is_pandas(result) and not result.index.equals(index):
-        reordered = (
-            index.is_unique
-            and result.index.nlevels == index.nlevels
-            and result.index.isin(index).all()
-        )
-        if reordered and not result.index.equals(pd.RangeIndex(rows)):
-            return result.loc[index]
-    return result
+    return containers.in_order_of(order, result)
+
+
+def preparation(transform: Any) -> str | None:
+    return None if transform is None else str(parameters.store(transform))
 
 
 def token(attempt: Attempt, scale: float) -> str:

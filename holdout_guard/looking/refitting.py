@@ -16,10 +16,12 @@ from holdout_guard.evaluation import estimators
 from holdout_guard.handle import Handle
 from holdout_guard.history import History, Look
 from holdout_guard.looking.access import Access
-from holdout_guard.looking.attempt import transformed
+from holdout_guard.looking.attempt import preparation, transformed
 from holdout_guard.phrases import accessor, title
 from holdout_guard.policy import Refusal
-from holdout_guard.records import Model, Part
+from holdout_guard.records import Inputs, Model, Part
+
+Scoring = ev.Looked | ev.Replayed
 
 
 def refit(
@@ -39,9 +41,16 @@ def refit(
             )
             raise Access(handle, name).refuse(Refusal("unviewed", LeakError(message)), "refit")
     asked = tuple(sorted({holdouts[name].spec.id for name in names}))
-    event = _event(handle, history, estimators.identify(estimator), run, asked)
-    accesses = [Access(handle, name) for name, h in holdouts.items() if h.spec.id in event.parts]
-    with accesses[0].free_of_charge("refit"):
+    with Access(handle, "test").free_of_charge("refit"):
+        # On the training rows first, to know the model's columns before any holdout is touched.
+        sample = transformed(
+            containers.take(handle.train.X, np.arange(len(handle.train))), transform
+        )
+        inputs = estimators.inputs_of(sample, preparation(transform))
+        event = _event(handle, history, estimators.identify(estimator), inputs, run, asked)
+        accesses = [
+            Access(handle, name) for name, h in holdouts.items() if h.spec.id in event.parts
+        ]
         pieces = [
             dataset.conform(f'the holdout "{a.name}"', a.features(a.view()), handle.train.X).X
             for a in accesses
@@ -54,24 +63,33 @@ def refit(
     ys = [
         _respelt(handle, stored.labelled(handle.ledger, p, permit), p) for p in event.parts.values()
     ]
-    final.fit(X, containers.concatenate([handle.train.y, *ys]))
+    try:
+        final.fit(X, containers.concatenate([handle.train.y, *ys]))
+    except BaseException as error:
+        if not same:
+            with handle.write() as writer:
+                writer.append(ev.RefitFailed(seq, type(error).__name__))
+        raise
     return final
 
 
 def _event(
-    handle: Handle, history: History, model: Model, run: int | str | None, asked: tuple[str, ...]
+    handle: Handle,
+    history: History,
+    model: Model,
+    inputs: Inputs,
+    run: int | str | None,
+    asked: tuple[str, ...],
 ) -> ev.Refitted:
     """The refit to record. A repeated one keeps the look and the holdouts of its first time."""
     holdouts = {state.spec.id: state for state in handle.holdouts(history).values()}
-    looks = [
-        look.seq for h in holdouts.values() for look in h.looks if _is_for(handle, look, model, run)
+    # A replay counts: its model gave the very predictions that the look scored.
+    scored: list[tuple[int, Scoring]] = [
+        (look.seq, each) for h in holdouts.values() for look in h.looks for each in _scorings(look)
     ]
-    if not looks:
-        subject = f"the run {run!r}" if run is not None else f"a {model.name} with these parameters"
-        raise BadInput(
-            f'No holdout of "{handle.name}" has scored {subject}, so the refitted model would '
-            "have no estimate. Evaluate it first, or name the look's run with run=."
-        )
+    looks = (
+        _of_model(handle, scored, model, inputs) if run is None else _of_run(handle, scored, run)
+    )
     ids, look = [id_ for id_, state in holdouts.items() if state.count], max(looks)
     for earlier in (refit.event for refit in reversed(history.refits)):
         if (earlier.model, earlier.asked) == (model, asked) and earlier.look in looks:
@@ -80,16 +98,39 @@ def _event(
     return ev.Refitted(handle.sealed.split.family, model, look, asked, parts)
 
 
-def _is_for(handle: Handle, look: Look, model: Model, run: int | str | None) -> bool:
-    """A replay counts: its model gave the very predictions that the look scored."""
-    accesses: list[ev.Looked | ev.Replayed] = [look.event, *look.replays]
-    if run is None:
-        return any(access.model == model for access in accesses)
+def _scorings(look: Look) -> list[Scoring]:
+    return [look.event, *look.replays]
+
+
+def _of_model(
+    handle: Handle, scored: list[tuple[int, Scoring]], model: Model, inputs: Inputs
+) -> list[int]:
+    alike = [(seq, each.inputs) for seq, each in scored if model.digest and each.model == model]
+    looks = [seq for seq, given in alike if given and given.columns == inputs.columns]
+    if not looks:
+        other = " on these columns (was there a transform=?)" if alike else ""
+        raise _no_estimate(handle, f"a {model.name} with these parameters{other}")
+    return [seq for seq, given in alike if given == inputs] or looks
+
+
+def _of_run(handle: Handle, scored: list[tuple[int, Scoring]], run: int | str) -> list[int]:
     book = handle.ledger.runs(handle.name)
-    runs = [book.runs[access.run] for access in accesses if access.run in book.runs and access.run]
-    if isinstance(run, str):
-        return any(each.name == run for each in runs)
-    return any(book.first_of(each.id) == book.first_of(run) for each in runs)
+    named = {each.idea for each in book.runs.values() if run in (each.id, each.name)}
+    looks = [
+        seq
+        for seq, each in scored
+        if each.run and each.run in book.runs and book.runs[each.run].idea in named
+    ]
+    if not looks:
+        raise _no_estimate(handle, f"the run {run!r}")
+    return looks
+
+
+def _no_estimate(handle: Handle, subject: str) -> BadInput:
+    return BadInput(
+        f'No holdout of "{handle.name}" has scored {subject}, so the refitted model would have no '
+        "estimate. Evaluate it first, or name the look's run with run=."
+    )
 
 
 def _respelt(handle: Handle, rows: Dataset, part: Part) -> Any:

@@ -13,6 +13,7 @@ from holdout_guard.ledger.origin import library_versions
 from holdout_guard.ledger.store import Writer
 from holdout_guard.looking.access import Access, View
 from holdout_guard.looking.attempt import Attempt, token
+from holdout_guard.looking.excess import excess_rows
 from holdout_guard.records import LookKind, Model, Submission
 
 
@@ -42,7 +43,9 @@ def take(access: Access, purpose: Purpose, attempt: Attempt | None) -> Taken:
             run = (
                 purpose.run if isinstance(purpose.run, int) else _named(access, writer, purpose.run)
             )
-            writer.append(ev.Replayed(id_, earlier.seq, purpose.reason, model, run))
+            writer.append(
+                ev.Replayed(id_, earlier.seq, purpose.reason, model, offer.attempt.inputs, run)
+            )
             return Taken(earlier.seq, replay=True)
 
         def run_name(look: Look) -> str | None:
@@ -131,7 +134,7 @@ def _look(
         model=offer.attempt.model,
         inputs=offer.attempt.inputs,
         submission=offer.store(writer),
-        excess_rows=_excess_rows(access, view, offer.attempt.rows_seen),
+        excess_rows=excess_rows(access.handle, view, offer.attempt),
         token=offer.token,
     )
 
@@ -167,24 +170,3 @@ def _run_of(
     writer.append(started, id_)
     writer.append(ev.RunEnded("finished"), id_)
     return id_
-
-
-def _excess_rows(access: Access, view: View, seen: int | None) -> int | None:
-    """Rows beyond the training rows that neither a refit nor resampling explains."""
-    handle = access.handle
-    seals = [s for s in view.history.seals[handle.name] if s.split.id == handle.split]
-    sizes = {sealed.edition.train.rows for sealed in seals}
-    train = handle.sealed.edition.train.rows
-    everything = train + sum(handle.part(state).rows for state in view.holdouts.values())
-    # More rows than the study has can only have been made up, by resampling or augmenting.
-    if seen is None or seen in sizes or not train < seen <= everything:
-        return None
-    for refit in view.history.refits:
-        added = sum(part.rows for part in refit.event.parts.values())
-        if view.state.spec.id not in refit.event.parts and seen - added in sizes:
-            return None
-    if view.problem.task != "regression" and seen != everything:
-        counts = np.bincount(handle.train_truth)
-        if seen == counts.max() * np.count_nonzero(counts):
-            return None
-    return seen - train

@@ -37,9 +37,9 @@ def folds_from(cv: Any, X: Any, y: Any, groups: Any) -> list[Fold]:
     return folds
 
 
-def identity(cv: Any, folds: list[Fold], positions: Any = None) -> Folds:
-    """`positions` says which training row each row is, where that is known."""
-    digest, validated = hashlib.sha256(), []
+def identity(cv: Any, folds: list[Fold], positions: Any) -> Folds:
+    """`positions` says which training row each row is. It is None for rows that are not known."""
+    digest, validated = hashlib.sha256(b"other rows" * (positions is None)), []
     for fit, held in folds:
         for rows in (fit, held):
             rows = rows if positions is None else positions[rows]

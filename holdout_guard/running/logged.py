@@ -13,8 +13,8 @@ from holdout_guard.handle import Handle
 from holdout_guard.problem import (
     COST_METRICS,
     LOSSES,
-    SHARES,
     Problem,
+    check_range,
     higher_is_better,
     metric_name,
 )
@@ -43,14 +43,16 @@ def read(handle: Handle, problem: Problem, given: Any, metric: str | None) -> di
     if containers.is_frame(given):
         given = {name: given[name] for name in given.columns}
     if not isinstance(given, Mapping):
-        named = {metric or _unnamed(problem, _numbers("The scores", given)): (given, ())}
+        named = {metric or _unnamed(handle, problem, _numbers("The scores", given)): (given, ())}
     elif "params" in given and any(str(name).startswith("split0_") for name in given):
         raise BadInput("These are a search's cv_results_. Pass the fitted search itself.")
     elif "fit_time" in given or "test_score" in given:
         names = [name.removeprefix("test_") for name in given if name.startswith("test_")]
         named = {name: (given[f"test_{name}"], given.get(f"train_{name}", ())) for name in names}
         if "score" in named:
-            name = metric or _default_scoring(problem, _numbers("test_score", given["test_score"]))
+            name = metric or _default_scoring(
+                handle, problem, _numbers("test_score", given["test_score"])
+            )
             named[name] = named.pop("score")
     else:
         named = {str(name): (folds, ()) for name, folds in given.items()}
@@ -74,17 +76,11 @@ def named_scores(
     lower = negated or name in LOSSES or bool(_LOSS_WORDS.search(name))
     finite = values[np.isfinite(values)]
     never_negative = name in LOSSES and name not in COST_METRICS
+    signed = negated or (lower and "cost" not in name and (finite <= 0).all())
     # A loss that is nowhere positive has scikit-learn's sign, whatever it is called.
-    if (finite <= 0).all() if never_negative else negated:
+    if signed and not (never_negative and (finite > 0).any()):
         values, trained = 0 - values, 0 - trained
-    elif (name in SHARES and ((finite < 0) | (finite > 1 + 1e-9)).any()) or (
-        never_negative and (finite < 0).any()
-    ):
-        limits = "lies between 0 and 1" if name in SHARES else "is never negative"
-        raise BadInput(
-            f"{name} {limits}, but these scores run from {finite.min():g} to {finite.max():g}. "
-            "Name their metric with metric=, and give shares rather than percentages."
-        )
+    check_range(name, values.tolist())
     return name, fold_scores(handle, problem, name, values.tolist(), not lower, trained.tolist())
 
 
@@ -98,7 +94,7 @@ def _numbers(what: str, given: Any) -> Any:
     return values
 
 
-def _unnamed(problem: Problem, values: Any) -> str:
+def _unnamed(handle: Handle, problem: Problem, values: Any) -> str:
     if (
         not higher_is_better(problem.metric)
         and problem.metric not in COST_METRICS
@@ -108,16 +104,26 @@ def _unnamed(problem: Problem, values: Any) -> str:
             f"These scores are negative, and {problem.metric}, the study's metric, never is. Say "
             'what they are, as in metric="neg_root_mean_squared_error" or metric="r2".'
         )
+    loss = problem.task == "regression" and problem.metric != "r2"
+    if loss and values.max() <= 1 and (handle.constant_score(problem) or 0) > 10 * values.max():
+        warn(
+            f"These scores are recorded as {problem.metric}, but they look like r2, which is "
+            "scikit-learn's default. Say what they are with metric=."
+        )
     return problem.metric
 
 
-def _default_scoring(problem: Problem, values: Any) -> str:
+def _default_scoring(handle: Handle, problem: Problem, values: Any) -> str:
     """What `test_score` is: the dict does not say."""
     default = "r2" if problem.task == "regression" else "accuracy"
     if problem.metric == default:
         return default
     # scikit-learn negates losses, so a positive score is none.
-    name = default if problem.metric in LOSSES and (values > 0).any() else _unnamed(problem, values)
+    name = (
+        default
+        if problem.metric in LOSSES and (values > 0).any()
+        else _unnamed(handle, problem, values)
+    )
     warn(
         f"The dict does not say what test_score is, so it is recorded as {name}. Pass metric= to "
         "say."

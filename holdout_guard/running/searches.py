@@ -32,7 +32,7 @@ def candidates(
         raise BadInput("The search has no results yet. Fit it, then pass it to log_cv().")
     results = search.cv_results_
     keys = [key.removeprefix("split0_test_") for key in results if key.startswith("split0_test_")]
-    if not keys:
+    if not keys or "params" not in results:
         raise BadInput("The search keeps no fold scores. Pass {metric: folds} for each candidate.")
     splits = range(
         sum(key.startswith("split") and key.endswith(f"_test_{keys[0]}") for key in results)
@@ -85,12 +85,11 @@ def _folds(handle: Handle, search: Any) -> Folds:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             cv = check_cv(search.cv, train.y, classifier=is_classifier(search.estimator))
-            once, again = (
-                folding.identity(cv, folding.folds_from(cv, train.X, train.y, train.groups))
-                for _ in range(2)
-            )
+            twice = [folding.folds_from(cv, train.X, train.y, train.groups) for _ in range(2)]
     except ValueError:
         return Folds(parameters.digest(parameters.store(search.cv))[:16], "the search's folds")
+    folding.warn_if_leaky(twice[0], handle.structure)
+    once, again = (folding.identity(cv, folds, np.arange(len(train))) for folds in twice)
     if once == again and "n_resources" not in search.cv_results_:
         return once
     return Folds(secrets.token_hex(8) if once != again else f"halved-{once.digest}", once.splitter)

@@ -15,7 +15,7 @@ from holdout_guard import events as ev
 from holdout_guard import parameters
 from holdout_guard.data import containers, labels, leaks
 from holdout_guard.data.fingerprints import row_fingerprints
-from holdout_guard.data.splitter import Fold, Splitter, Structure
+from holdout_guard.data.splitter import Fold, Splitter
 from holdout_guard.errors import BadInput, LeakError, warn
 from holdout_guard.evaluation import estimators
 from holdout_guard.evaluation.metrics import measure, summary
@@ -24,7 +24,7 @@ from holdout_guard.evaluation.thresholds import trade_off
 from holdout_guard.handle import Handle
 from holdout_guard.ledger import chain, vault
 from holdout_guard.problem import NEED_PROBABILITIES, NEED_RANKING, Problem
-from holdout_guard.records import OutOfFold, ThresholdPoint, Thresholds
+from holdout_guard.records import Folds, OutOfFold, ThresholdPoint, Thresholds
 from holdout_guard.running import folding
 from holdout_guard.running.logged import fold_scores
 from holdout_guard.running.scoring import ROW_MEANS, Wanted, wanted_by
@@ -42,8 +42,8 @@ class Job:
     y: Any
     truth: NDArray[Any]
     units: NDArray[np.int64] | None
-    cv: Any
     folds: list[Fold]
+    identity: Folds
     wanted: dict[str, Wanted]
 
     def run(
@@ -70,14 +70,16 @@ class Job:
             if all(metric in fold.scores for fold in done)
         }
         blobs = self._out_of_fold([fold.predictions for fold in done])
-        content = row_fingerprints(self.X).tobytes(), self.truth.tobytes()
+        prints, train = row_fingerprints(self.X), self.handle.train.X
+        data = parameters.digest(prints.tobytes(), self.truth.tobytes())
+        as_sealed = self.X is train or np.array_equal(prints, row_fingerprints(train))
         recorded = ev.CvRecorded(
             scores,
             estimators.identify(self.estimator),
             estimators.params_of(self.estimator),
-            parameters.digest(*content),
-            estimators.inputs_digest(self.X),
-            folding.identity(self.cv, self.folds, self.handle.structure.positions(self.X)),
+            data,
+            estimators.inputs_of(self.X, None if as_sealed else data),
+            self.identity,
             *(blob.digest for blob in blobs),
         )
         return recorded, blobs
@@ -107,43 +109,42 @@ class Job:
 def prepare(
     handle: Handle, estimator: Any, X: Any, y: Any, cv: Any, scoring: Any, groups: Any
 ) -> Job:
-    if isinstance(estimator, type) or not all(hasattr(estimator, m) for m in ("fit", "get_params")):
+    if isinstance(estimator, type) or not all(
+        hasattr(estimator, m) for m in ("fit", "predict", "get_params")
+    ):
         raise BadInput(
-            f"cross_validate() takes a scikit-learn estimator, not {type(estimator).__name__}. "
-            "For other models, work out the fold scores and pass them to log_cv()."
+            "cross_validate() takes a scikit-learn estimator that predicts, not "
+            f"{type(estimator).__name__}. For other models, work out the fold scores and pass them "
+            "to log_cv()."
         )
     problem, train = handle.problem(handle.ledger.history()), handle.train
     if X is not None:
         X = containers.checked("X", X)
         _refuse_sealed_rows(handle, X)
     X = train.X if X is None else X
-    positions, rows = handle.structure.positions(X), containers.length(X)
-    if y is None and positions is None:
-        raise BadInput(
-            f"X has {rows} rows and the study {len(train)} training rows, so pass y too."
-        )
-    y = (
-        containers.take(train.y, positions)
-        if y is None and positions is not None
-        else containers.checked("y", y)
-    )
-    truth = _truth(y, rows, problem)
+    y = None if y is None else containers.checked("y", y)
+    truth = None if y is None else _truth(handle, y, containers.length(X), problem)
+    positions = handle.structure.positions(X, y)
+    if truth is None:
+        if positions is None:
+            raise BadInput(
+                f"X has {containers.length(X)} rows and the study {len(train)} training rows, so "
+                "pass y too."
+            )
+        y, truth = containers.take(train.y, positions), handle.train_truth[positions]
     if cv is None or isinstance(cv, int | np.integer):
         count = folding.DEFAULT_FOLDS if cv is None else int(cv)
         cv = Splitter(handle.structure, count, handle.sealed.split.plan.seed)
-    structure = (
-        handle.structure.of(X, y)
-        if positions is not None
-        else Structure(rows, None, None, None, None)
-    )
-    if groups is None and positions is not None:
+    structure = None if positions is None else handle.structure.of(X, y)
+    if groups is None and structure and positions is not None:
         groups = (
             structure.units if train.groups is None else containers.take(train.groups, positions)
         )
     elif groups is not None and isinstance(cv, Splitter):
         cv = cv.with_groups(X, y, groups)
     folds = folding.folds_from(cv, X, y, groups)
-    folding.warn_if_leaky(folds, structure)
+    if structure:
+        folding.warn_if_leaky(folds, structure)
     single_rows = all(len(held) == 1 for _, held in folds)
     if single_rows and problem.metric not in ROW_MEANS:
         warn(
@@ -151,10 +152,11 @@ def prepare(
             f"{problem.metric} of all rows. `guard show` gives that, from the pooled predictions."
         )
     wanted = wanted_by(scoring, estimator, problem, single_rows=single_rows)
-    return Job(handle, problem, estimator, X, y, truth, structure.units, cv, folds, wanted)
+    units, identity = structure.units if structure else None, folding.identity(cv, folds, positions)
+    return Job(handle, problem, estimator, X, y, truth, units, folds, identity, wanted)
 
 
-def _truth(y: Any, rows: int, problem: Problem) -> NDArray[Any]:
+def _truth(handle: Handle, y: Any, rows: int, problem: Problem) -> NDArray[Any]:
     values = containers.as_array(y)
     if values.shape != (rows,):
         raise BadInput(f"X has {rows} rows, but y has the shape {values.shape}.")
@@ -163,6 +165,12 @@ def _truth(y: Any, rows: int, problem: Problem) -> NDArray[Any]:
         raise BadInput(
             f"y has labels that are missing or not among the study's classes, "
             f"{list(problem.classes[:10])}. Recode the target before sealing it."
+        )
+    own = handle.train_truth
+    if problem.task == "regression" and np.isin(truth.astype("f4"), own.astype("f4")).mean() < 0.5:
+        raise BadInput(
+            "y is not the study's target, so its scores could not be ranked with the others. To "
+            "fit on another scale, use sklearn.compose.TransformedTargetRegressor."
         )
     return truth
 

@@ -11,13 +11,13 @@ from holdout_guard import events as ev
 from holdout_guard import stored
 from holdout_guard.data import containers, labels, leaks, splits
 from holdout_guard.data.dataset import Dataset
+from holdout_guard.data.kinship import column_holding
 from holdout_guard.data.splits import TEST, TRAIN
 from holdout_guard.errors import SealConflict
 from holdout_guard.ledger.vault import Encrypted
 from holdout_guard.problem import Problem
-from holdout_guard.records import Edition, Part
+from holdout_guard.records import Edition, Marks, Part
 from holdout_guard.sealing.intake import Intake
-from holdout_guard.sealing.marks import data_marks
 from holdout_guard.sealing.placing import RESPLIT, Placement
 from holdout_guard.sealing.recognition import Recognised
 
@@ -34,6 +34,7 @@ def build(
     placement: Placement,
     holdouts: Sequence[str],
     problem: Problem,
+    marks: Marks,
     seals: Sequence[ev.Sealed],
     recognised: Recognised | None,
 ) -> Built:
@@ -44,7 +45,7 @@ def build(
         raise SealConflict(f'The data holds none of the training rows of "{name}". {RESPLIT}')
     train, _ = _with_first_truth(train, problem)
     train_part, blobs = stored.stow(train, problem.classes, known, sealed=False)
-    marks, parts = data_marks(name, intake.rows), {}
+    parts = {}
     for side, holdout in enumerate(holdouts, start=TEST):
         rows = _side(intake, placement, side)
         if len(rows):
@@ -54,11 +55,17 @@ def build(
             assert recognised is not None
             parts[holdout] = _left_as_it_is(name, holdout, train, recognised)
     notes = (*placement.notes, *_class_notes(intake.rows, placement, problem))
+    unnamed = intake.columns.target is None and containers.is_frame(train.X)
+    if unnamed and (column := column_holding(train.X, train.labels)):
+        notes += (
+            f"The column {column!r} holds the target, so it hands out the labels and flatters "
+            "every score. Drop it, or name it as the target.",
+        )
     return Built(Edition(intake.source, intake.columns, train_part, parts, notes), blobs)
 
 
 def holdout_part(
-    train: Dataset, rows: Dataset, problem: Problem, known: Sequence[Part], marks: tuple[str, ...]
+    train: Dataset, rows: Dataset, problem: Problem, known: Sequence[Part], marks: Marks
 ) -> tuple[Part, list[Encrypted]]:
     found, twins = leaks.between(train, rows)
     rows, relabelled = _with_first_truth(rows, problem)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from holdout_guard import events as ev
-from holdout_guard import stored
-from holdout_guard.data import dataset, labels, leaks, splits
+from holdout_guard.data import dataset, kinship, labels, leaks, splits
 from holdout_guard.data.dataset import Dataset
 from holdout_guard.data.fingerprints import value_hashes
 from holdout_guard.data.twins import copied_from, surprising_twins
@@ -21,7 +20,7 @@ from holdout_guard.policy import PolicyRequest
 from holdout_guard.records import HoldoutSpec
 from holdout_guard.sealing import editions, recognition
 from holdout_guard.sealing.intake import check_spelling, source_digest, unpair, with_earlier_columns
-from holdout_guard.sealing.marks import data_marks, rows_mark
+from holdout_guard.sealing.marks import marks_of, rows_mark
 
 
 def add(handle: Handle, name: str, data: Any, target: Any, request: PolicyRequest) -> None:
@@ -76,7 +75,8 @@ def _gather(handle: Handle, data: Any, target: Any) -> Dataset:
 def _prepare(
     handle: Handle, history: History, name: str, rows: Dataset, source: str
 ) -> tuple[ev.HoldoutAdded, list[Encrypted]]:
-    state, marks = handle.holdouts(history).get(name), data_marks(f"{handle.name}/{name}", rows)
+    state = handle.holdouts(history).get(name)
+    marks = marks_of(f"{handle.name}/{name}", handle.sealed.edition.columns.target, rows)
     if state:
         spec, rows = state.spec, _as_stored(handle, state, rows)
     else:
@@ -102,15 +102,21 @@ def _check_new(handle: Handle, history: History, rows: Dataset) -> None:
     stores = [[e.train, *e.holdouts.values()] for e in editions_.values()]
     stores += [[h.additions[-1].part] for h in history.family(family) if h.split is None]
     for parts in stores:
-        old = dataset.join([stored.features(handle.ledger, part) for part in parts])
+        reference = recognition.reference_of(handle.ledger, parts)
+        old = reference.rows
         known = surprising_twins(old.X, rows.X)
         if old.key is not None and rows.key is not None:
             known |= leaks.find_keys(old.key, rows.key) >= 0
         count = len(rows) if copied_from(old.X, rows.X) else int(known.sum())
-        if count:
+        if count < len(rows) and kinship.relation(reference.known, rows.X, rows.labels):
+            # Rows with a changed feature have no twins, so their number is not known.
+            share = f"at least {count}" if count else "many"
+        else:
+            share = str(count)
+        if share != "0":
             raise LeakError(
-                f'"{handle.name}" already has {count} of these {len(rows)} rows, by their key or '
-                "their content, so they are not new data. Leave those rows out."
+                f'"{handle.name}" already has {share} of these {len(rows)} rows, by their key or '
+                "their content, so they are not new data. Pass only rows that it has never had."
             )
 
 

@@ -39,13 +39,20 @@ def drawn(intake: Intake, plan: Plan, problem: Problem, excluded: NDArray[np.boo
         for side, size in ((TEST, plan.test_size), (RESERVE, plan.reserve_size))
         if side not in intake.pieces and (size or side == TEST)
     }
+    if empty := [ARGUMENTS[side] for side in intake.pieces if side not in sides]:
+        raise SealConflict(
+            f"The rows of {empty[0]} belong to a fresh holdout of this study. Score them there: "
+            "study.holdout(name).evaluate(model)"
+        )
     notes = _fresh_note(excluded)
     if sizes:
-        # Keys or groups set the order, so that a shuffled source gives the same split.
         pool = np.flatnonzero(sides == TRAIN)
-        order_by = rows.groups if rows.key is None else rows.key
-        if order_by is not None:
-            pool = pool[np.argsort(value_hashes(order_by)[pool], kind="stable")]
+        # A row draws its lot by its key, so the split hardly depends on the other rows.
+        names = np.arange(len(rows)) if rows.key is None else rows.key
+        lots = splits.lots(names, plan.seed)
+        pool = pool[np.argsort(lots[pool], kind="stable")]
+        if rows.groups is not None:
+            pool = pool[np.argsort(value_hashes(rows.groups)[pool], kind="stable")]
         strata = None if problem.task == "regression" else labels.truth_of(rows.labels, problem)
         within = [None if values is None else values[pool] for values in (strata, units, rows.time)]
         result = splits.draw(list(sizes.values()), len(pool), plan.seed, *within)
@@ -175,5 +182,5 @@ def _unrecognised(name: str, rows: Dataset, doubtful: int) -> SealConflict:
         advice = "A key must stay with its row and label, as a row number does not after a shuffle."
     return SealConflict(
         f'{doubtful} of these {len(rows)} rows cannot be told from the rows that "{name}" has '
-        f"sealed. {advice} For other data or another target, use another study name. {RESPLIT}"
+        f"sealed. {advice} Other data or another target needs another study name. {RESPLIT}"
     )

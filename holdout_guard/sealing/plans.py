@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from holdout_guard import events as ev
+from holdout_guard import parameters
 from holdout_guard.data.splits import row_count
 from holdout_guard.errors import BadInput, SealConflict
 from holdout_guard.records import Plan, Split
@@ -50,7 +51,8 @@ class Wanted:
     def plan(self, seals: Sequence[ev.Sealed]) -> Plan:
         """What is left out stays as it was, except the seed: a re-split must draw anew."""
         before = seals[-1].split.plan if seals else Plan(DEFAULT_SEED, None, None, False, False)
-        next_seed = max((s.split.plan.seed + 1 for s in seals), default=DEFAULT_SEED) % 2**32
+        # From the reason, so that a clone without the ledger draws the same split.
+        next_seed = int(parameters.digest(self.resplit)[:8], 16) if self.resplit else DEFAULT_SEED
         test_size = (
             (before.test_size or DEFAULT_TEST_SIZE) if self.test_size is None else self.test_size
         )

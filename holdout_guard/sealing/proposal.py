@@ -3,24 +3,28 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from holdout_guard import events as ev
 from holdout_guard.data import containers, kinship, labels
+from holdout_guard.data.dataset import Dataset
 from holdout_guard.data.hints import split_hint
 from holdout_guard.data.splits import RESERVE, TEST, TRAIN
+from holdout_guard.errors import BadInput
 from holdout_guard.history import History
 from holdout_guard.ledger.store import Ledger
 from holdout_guard.ledger.vault import Encrypted
 from holdout_guard.problem import Problem
-from holdout_guard.records import Edition, HoldoutSpec, Plan, Policy, Role, Split
+from holdout_guard.records import Edition, HoldoutSpec, Marks, Plan, Policy, Role, Split
 from holdout_guard.sealing import editions, placing, recognition
 from holdout_guard.sealing.intake import ARGUMENTS, Intake, check_spelling
-from holdout_guard.sealing.marks import rows_mark
+from holdout_guard.sealing.marks import marks_of, rows_mark
 from holdout_guard.sealing.placing import Placement
 from holdout_guard.sealing.plans import Wanted
 from holdout_guard.sealing.recognition import Recognised
+from holdout_guard.sealing.relatives import relative_of
 from holdout_guard.sealing.rules import Rules
 
 _ROLES: dict[int, Role] = {TEST: "test", RESERVE: "reserve"}
@@ -52,16 +56,19 @@ class Proposer:
                 check_spelling(ARGUMENTS[side], labels.classes_of(train[1].labels), piece)
         if seals := self.history.seals.get(self.name):
             return self._again(self.name, seals)
-        relative, relation = self._relative()
-        if relation == "same target":
-            proposal = self._again(relative, self.history.seals[relative])
+        relative = None
+        if self.history.seals:
+            key = self.intake.columns.key
+            relative = relative_of(self.ledger, self.history, self.intake.rows, self._marks, key)
+        if relative and relative.same_target:
+            proposal = self._again(relative.study, self.history.seals[relative.study])
             remark = (
-                f'This is the data of the study "{relative}". Looks follow the rows, so '
+                f'This is the data of the study "{relative.study}". Looks follow the rows, so '
                 f'"{self.name}" shares its holdouts and their counts.'
             )
             return replace(proposal, remarks=(remark,))
-        if relation == "other target":
-            return self._other_target(relative)
+        if relative:
+            return self._other_target(relative.study)
         problem = self.rules.first(self.intake.rows)
         proposal = self._draw(self.wanted.plan(()), problem, (), None)
         rows = self.intake.rows
@@ -69,22 +76,9 @@ class Proposer:
             return replace(proposal, remarks=(f'{hint} That takes resplit="your reason" now.',))
         return proposal
 
-    def _relative(self) -> tuple[str, kinship.Relation | None]:
-        """Another study of these rows. One with the same target goes before others."""
-        found: tuple[str, kinship.Relation | None] = ("", None)
-        rows, families = self.intake.rows, set()
-        for name, seals in self.history.seals.items():
-            if any(sealed.edition.source == self.intake.source for sealed in seals):
-                return name, "same target"
-        for name, (*_, sealed) in self.history.seals.items():
-            if sealed.split.family not in families:
-                families.add(sealed.split.family)
-                known = recognition.edition_reference(self.ledger, sealed).known
-                relation = kinship.relation(known, rows.X, rows.labels)
-                if relation == "same target":
-                    return name, relation
-                found = (name, relation) if relation and not found[1] else found
-        return found
+    @cached_property
+    def _marks(self) -> Marks:
+        return marks_of(self.name, self.intake.columns.target, self.intake.rows)
 
     def _again(self, name: str, seals: Sequence[ev.Sealed]) -> Proposal:
         """These rows were sealed before, for this target."""
@@ -151,6 +145,7 @@ class Proposer:
         rows = self.intake.rows
         excluded = np.zeros(len(rows), dtype=bool)
         if before:
+            _require_structure(rows, before)
             excluded = recognition.of_fresh_holdouts(self.ledger, self.history, rows, before)
         placement = placing.drawn(self.intake, plan, problem, excluded)
         if before:
@@ -186,7 +181,7 @@ class Proposer:
     ) -> Proposal:
         names = [spec.name for spec in split.holdouts]
         built = editions.build(
-            self.name, self.intake, placement, names, problem, family, recognised
+            self.name, self.intake, placement, names, problem, self._marks, family, recognised
         )
         columns = containers.layout(self.intake.rows.X)
         exposes = {
@@ -222,3 +217,12 @@ class Proposer:
             return before
         # Not corrections but another scale, on which earlier scores say nothing.
         return replace(before, unit=labels.unit_of(new))
+
+
+def _require_structure(rows: Dataset, before: Recognised) -> None:
+    """Groups or times that were given as values cannot carry over to a new draw by themselves."""
+    columns, old = before.sealed.edition.columns, before.reference.rows
+    for job in ("groups", "time"):
+        as_values = getattr(old, job) is not None and getattr(columns, job) is None
+        if as_values and getattr(rows, job) is None and before.found.any():
+            raise BadInput(f"The study was split by {job}. Pass {job}= again for the new split.")

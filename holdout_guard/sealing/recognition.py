@@ -74,7 +74,7 @@ def in_split(
 ) -> Recognised:
     """The match with the edition of a split that leaves the fewest rows in doubt."""
     best: Recognised | None = None
-    for sealed in _editions(seals):
+    for sealed in telling_editions(seals):
         reference = edition_reference(ledger, sealed)
         tried = Recognised(sealed, reference, match(reference, rows, key, same_target=same_target))
         if best is None or tried.doubtful.sum() < best.doubtful.sum():
@@ -88,7 +88,7 @@ def in_split(
 def match(reference: Reference, rows: Dataset, key: Any, *, same_target: bool = True) -> Match:
     """By key where both have one, and otherwise by content."""
     old = reference.rows
-    old_keys = _keys_of(old, key)
+    old_keys = keys_of(old, key)
     source = None if old_keys is None or rows.key is None else leaks.find_keys(old_keys, rows.key)
     if source is None or not (found := source >= 0).any():
         if same_target and (alone := _as_training_rows(reference, rows)):
@@ -147,7 +147,7 @@ def _as_training_rows(reference: Reference, rows: Dataset) -> Match | None:
     return Match(positions[old_order][np.argsort(new_order)])
 
 
-def _editions(seals: Sequence[ev.Sealed]) -> Iterator[ev.Sealed]:
+def telling_editions(seals: Sequence[ev.Sealed]) -> Iterator[ev.Sealed]:
     """The latest that has every sealed row, then the latest of all, then the first."""
     complete = [sealed for sealed in seals if not _missing(sealed)]
     choices = {s.edition.train.digest: s for s in (*complete[-1:], seals[-1], seals[0])}
@@ -158,7 +158,7 @@ def _missing(sealed: ev.Sealed) -> int:
     return sum(s.rows - sealed.edition.holdouts[s.name].rows for s in sealed.split.holdouts)
 
 
-def _keys_of(old: Dataset, key: Any) -> NDArray[Any] | None:
+def keys_of(old: Dataset, key: Any) -> NDArray[Any] | None:
     """The stored keys. A column that is named as the key only now serves as well."""
     if containers.column_names(old.X).count(key) == 1:
         values = containers.as_array(old.X[key])

@@ -218,3 +218,21 @@ def test_nameless_predictions_do_not_inherit_the_reserves_score():
         latest = study.test.score(guesses(study.test, 2))
     estimate = study.report().to_dict()["estimate"]
     assert (estimate["holdout"], estimate["score"]) == ("test", latest.score)
+
+
+def test_a_tie_on_the_test_set_is_still_a_choice_over_the_cv_winner():
+    study = seal(people(1000), policy="counted")
+    study.run("cv winner").log_cv([0.9, 0.9])
+    with quietly():
+        for run, right, start in (("cv winner", 150, 0), ("b", 160, 0), ("c", 160, 9)):
+            study.test.score(right_on(study, right, start), run=run)
+    assert findings(study)["chosen-on-test"] == "error"
+
+
+def test_one_scored_look_among_others_gets_no_corrected_score():
+    study = seal(policy="counted")
+    study.test.declare(looks=4, reason="elsewhere")
+    with quietly():
+        study.test.evaluate(fitted(study))
+    assert holdout_of(study)["best"]["corrected"] is None
+    assert "leaves out 4 looks" in study.report().to_markdown()

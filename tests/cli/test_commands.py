@@ -61,6 +61,8 @@ def test_a_report_file_takes_its_format_from_its_name_and_never_replaces_the_led
     assert guard("report", "-o", "r.json").stdout == ""
     assert json.loads(Path("r.json").read_text()) == study.report().to_dict()
     assert "the ledger itself" in guard("report", "-o", ".guard/ledger.db", code=2).stderr
+    assert "its witness" in guard("report", "-o", ".guard/witness.jsonl", code=2).stderr
+    assert "No format goes with" in guard("report", "-o", "r.pdf", code=2).stderr
     assert "Cannot write" in guard("report", "-o", "absent/r.md", code=2).stderr
 
 

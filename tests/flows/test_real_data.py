@@ -97,7 +97,7 @@ def test_the_whole_flow_matches_scikit_learn_and_changes_nothing_when_run_again(
     if name == "bike_day":
         assert X.dteday.max() < test.dteday.min() <= test.dteday.max() < reserve.dteday.min()
 
-    rival = source.model(8).fit(X, y)
+    rival = source.model(2).fit(X, y)
     with pytest.raises(hg.HoldoutSpent):
         study.test.evaluate(rival)
 

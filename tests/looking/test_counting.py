@@ -8,6 +8,8 @@ import pytest
 from sklearn import metrics
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import holdout_guard as hg
 from holdout_guard.looking import judging
@@ -231,3 +233,53 @@ def test_the_run_of_a_look_is_the_named_the_enclosing_the_matching_or_a_new_one(
         study.test.evaluate(fitted(study, 3))
     runs = [look["run"] for look in study.report().to_dict()["looks"]]
     assert runs == ["enclosing", "named", "depth 2", "DecisionTreeClassifier"]
+
+
+def test_a_model_that_returns_its_rows_in_another_order_is_aligned():
+    study = seal()
+    model = fitted(study)
+
+    class ByGroup:
+        def predict(self, X):
+            return pd.Series(model.predict(X), index=X.index).sort_values()
+
+    study.test.evaluate(model)
+    assert study.test.evaluate(ByGroup()).replay
+
+
+def test_an_index_named_after_the_key_is_never_plain():
+    study = seal(people().assign(t=lambda f: -f.id), time="t")
+    X = study.test.features()
+    predictions = (X.a > 0) * 1
+    study.test.score(predictions)
+    assert list(predictions.sort_index().index) == list(range(100))
+    assert study.test.score(predictions.sort_index()).replay
+
+
+def test_the_other_classs_probabilities_spend_nothing():
+    study = seal()
+    model, X = fitted(study), study.test.features()
+    with pytest.raises(hg.BadInput, match="positive class"):
+        study.test.score(model.predict(X), proba=model.predict_proba(X)[:, 0])
+    assert study.test.looks == 0
+
+
+def test_a_logged_score_that_cannot_be_is_refused():
+    with (
+        seal().test.open(reason="own metric") as rows,
+        pytest.raises(hg.BadInput, match="cannot be 81"),
+    ):
+        rows.log(accuracy=81)
+
+
+def test_a_look_finds_the_run_of_its_closure_and_of_the_rows_as_sealed():
+    def on(columns):
+        return make_pipeline(FunctionTransformer(lambda X: X[columns]), tree())
+
+    study = seal()
+    X, y = study.train
+    study.run("a").cross_validate(on(["a"]))
+    study.run("c").cross_validate(on(["c"]))
+    study.run("zeroed").cross_validate(on(["a"]), X * 0, y)
+    study.test.evaluate(on(["a"]).fit(X, y))
+    assert study.report().to_dict()["estimate"]["run"] == "a"

@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsClassifier
 
 import holdout_guard as hg
@@ -199,3 +201,74 @@ def test_a_script_with_every_kind_of_step_changes_nothing_when_run_again():
     with quietly():
         first = script()
     assert script() == first
+
+
+def test_viewed_rows_with_a_transformed_column_are_no_new_data():
+    old, new = (people(200, seed).drop(columns="id") for seed in (0, 1))
+    seal(old, key=None).add_holdout("first", new)
+    study = seal(old.assign(a=np.exp(old.a)), key=None)
+    with pytest.raises(hg.LeakError, match="already has many"):
+        study.add_holdout("second", new.assign(a=np.exp(new.a)))
+
+
+def test_the_refitted_model_scored_on_its_own_rows_is_an_error():
+    study = seal()
+    study.test.evaluate(LogisticRegression().fit(*study.train))
+    final = study.refit(LogisticRegression())
+    study.test.allow_reuse(reason="check the final model")
+    with quietly():
+        study.test.evaluate(final)
+    assert findings(study)["trained-on-holdout"] == "error"
+
+
+def test_refit_carries_the_estimate_of_the_same_columns_and_transform():
+    study = seal(policy="counted")
+    X, y = study.train
+    transforms = [lambda X: X[["a"]], lambda X: X[["a"]].abs()]
+    with quietly():
+        scores = [study.test.evaluate(tree().fit(t(X), y), transform=t).score for t in transforms]
+    with pytest.raises(hg.BadInput, match="on these columns"):
+        study.refit(tree())
+    study.refit(tree(), transform=transforms[0])
+    assert study.report().to_dict()["estimate"]["score"] == scores[0] != scores[1]
+
+
+class Rule:
+    def __init__(self, cut):
+        self.cut = cut
+
+    def fit(self, X, y):
+        if self.cut < 0:
+            raise MemoryError
+        self.rows = len(X)
+
+    def predict(self, X):
+        return (X.a > self.cut) * 1
+
+
+def test_a_plain_object_is_known_by_its_arguments():
+    study = seal()
+    study.test.evaluate(Rule(0))
+    with pytest.raises(hg.BadInput, match="no estimate"):
+        study.refit(Rule(1))
+    assert study.refit(Rule(0)).rows == 500
+
+
+def test_a_refit_that_fails_retires_nothing():
+    study = seal()
+    study.test.evaluate(Rule(-1))
+    with pytest.raises(MemoryError):
+        study.refit(Rule(-1))
+    assert not holdout_of(study)["retired"]
+    assert not study.report().to_dict()["estimate"]["refitted"]
+
+
+def test_unseeded_folds_change_no_finding_when_the_script_runs_again():
+    def script():
+        study = seal()
+        study.run("tree").cross_validate(tree(), cv=KFold(5, shuffle=True))
+        study.test.evaluate(fitted(study))
+        study.refit(tree(), run=study.best())
+        return findings(study).keys() - {"overfit"}
+
+    assert script() == script()

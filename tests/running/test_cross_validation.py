@@ -180,3 +180,33 @@ def test_oversampling_to_balance_explains_more_rows():
     extra = X[y == 1].sample((y == 0).sum() - (y == 1).sum(), random_state=0).index
     study.test.evaluate(tree().fit(pd.concat([X, X.loc[extra]]), pd.concat([y, y.loc[extra]])))
     assert "trained-on-holdout" not in findings(study)
+
+
+def test_shuffled_arrays_do_not_pass_for_the_grouped_rows():
+    study = seal(people().assign(g=lambda f: f.id % 10), groups="g")
+    X, y = (np.asarray(values)[::-1] for values in study.train)
+    with pytest.raises(hg.BadInput, match="groups or times are unknown"):
+        study.run().cross_validate(tree(), X, y)
+    groups = X[:, -1]
+    assert len(study.run().cross_validate(tree(), X, y, groups=groups)["accuracy"].folds) == 5
+
+
+def test_the_first_rows_in_time_are_known_by_a_plain_index():
+    study = hg.seal("s", people(), "y", time="id")
+    search = ms.GridSearchCV(tree(), {"max_depth": [1, 2]}, cv=study.cv(2))
+    assert len(study.run().cross_validate(search, cv=3)["accuracy"].folds) == 3
+
+
+def test_a_target_on_another_scale_is_refused():
+    study = seal(people().assign(y=lambda f: np.exp(f.a)))
+    X, y = study.train
+    with pytest.raises(hg.BadInput, match="TransformedTargetRegressor"):
+        study.run().cross_validate(Ridge(), X, np.log(y))
+
+
+def test_more_rows_are_noticed_after_some_were_dropped():
+    frame = people()
+    seal(frame)
+    study = seal(frame[2:])
+    study.test.evaluate(tree().fit(frame[["a", "b", "c"]], frame.y))
+    assert findings(study)["trained-on-holdout"] == "error"

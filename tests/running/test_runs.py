@@ -125,15 +125,59 @@ def test_best_ranks_this_objects_runs_or_else_all():
     assert (study.best().name, hg.load().best().name) == ("today", "yesterday")
 
 
-def test_a_second_model_in_one_run_loses_nothing():
+def test_several_models_in_one_run_each_keep_their_parameters_and_scores():
     study = seal()
     with study.run("loop") as run:
         for depth in (1, 2):
+            run.log_params({"depth": depth})
             run.cross_validate(tree(depth))
-    assert [(r.params["max_depth"], r.status) for r in study.runs] == [
-        (1, "finished"),
-        (2, "finished"),
-    ]
+        run.cross_validate(tree(2), study.train[0][["c"]])
+    kept = [(r.params["depth"], r.params["max_depth"], r.status) for r in study.runs]
+    assert kept == [(1, 1, "finished"), (2, 2, "finished"), (2, 2, "finished")]
+
+
+def test_a_refused_look_or_a_later_mistake_does_not_demote_the_winner():
+    study = seal()
+    study.run("weak").log_cv([0.5, 0.5])
+    study.test.evaluate(fitted(study, 1))
+
+    def refused():
+        with study.run("strong") as run:
+            run.log_cv([0.9, 0.9])
+            study.test.evaluate(fitted(study))
+
+    with pytest.raises(hg.HoldoutSpent):
+        refused()
+    with pytest.raises(ValueError, match="not fitted"), study.runs[0]:
+        study.test.evaluate(tree())
+    assert [run.status for run in study.runs if run.cv] == ["finished", "failed"]
+    assert study.best().name == "strong"
+
+
+def test_an_exceptions_message_stays_out_of_the_ledger(project):
+    with pytest.raises(ValueError, match="Wilhelmina"), seal().run():
+        raise ValueError("unknown category Wilhelmina")
+    assert b"Wilhelmina" not in (project / ".guard/ledger.db").read_bytes()
+
+
+def test_a_negated_loss_under_a_name_of_its_own_ranks_lowest_first():
+    study = regression()
+    for name, folds in (("good", [-0.1, -0.2]), ("bad", [-0.8, -0.9])):
+        study.run(name).log_cv({"fit_time": [1, 1], "test_mape": folds})
+    assert study.best("mape").cv["mape"].folds == [0.1, 0.2]
+
+
+def test_scores_that_look_like_r2_get_a_warning():
+    study = seal(people().assign(y=lambda f: 1000 * f.a))
+    with pytest.warns(hg.GuardWarning, match="look like r2"):
+        study.run().log_cv([0.7, 0.8])
+
+
+def test_a_search_on_leaky_folds_gets_a_warning():
+    study = seal(people().assign(g=lambda f: f.id % 10), groups="g")
+    search = ms.GridSearchCV(tree(), {"max_depth": [1]}).fit(*study.train)
+    with pytest.warns(hg.GuardWarning, match="group on both sides"):
+        study.run().log_cv(search)
 
 
 def test_losses_lose_scikit_learns_sign_and_rank_lowest_first():

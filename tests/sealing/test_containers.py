@@ -124,9 +124,15 @@ def test_the_key_becomes_the_index_and_groups_and_time_stay():
     pd.testing.assert_series_equal(y, frame.set_index("id").y[X.index])
 
 
-def test_a_target_passed_as_the_frames_own_column_leaves_the_features():
+@pytest.mark.parametrize("target", [lambda f: f.y, lambda f: f[["y"]], lambda f: f.y == 1])
+def test_the_column_that_a_target_was_made_from_leaves_the_features(target):
     frame = people()
-    assert "y" not in hg.seal("s", frame, frame.y).train[0]
+    assert "y" not in hg.seal("s", frame, target(frame)).test.features()
+
+
+def test_a_column_that_holds_a_nameless_target_gets_a_warning():
+    with pytest.warns(hg.GuardWarning, match="'y' holds the target"):
+        hg.seal("s", people(), people().y.to_numpy())
 
 
 def test_changing_what_was_handed_out_changes_nothing_in_the_study():

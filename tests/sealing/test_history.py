@@ -188,7 +188,7 @@ def test_a_witness_holds_hashes_and_counts_alone(project):
     study = seal(name="confidential")
     study.test.evaluate(fitted(study), reason="private")
     text = (project / ".guard/witness.jsonl").read_text()
-    assert [json.loads(line)["kind"] for line in text.splitlines()] == ["split", "look"]
+    assert [json.loads(line)["kind"] for line in text.splitlines()] == ["split", "scored"]
     assert "confidential" not in text
     assert "private" not in text
     assert text == (project.parent / "state/witness.jsonl").read_text()
@@ -210,3 +210,90 @@ def test_an_unwritable_witness_never_stops_the_work(project):
     (project.parent / "state").write_text("a file where the folder should be")
     with pytest.warns(hg.GuardWarning, match="Cannot write the witness"):
         assert viewed().test.looks == 1
+
+
+def with_categories(frame):
+    random = np.random.default_rng(5)
+    return frame.assign(**{f"k{n}": random.choice([*"xyz"], len(frame)) for n in range(8)})
+
+
+@pytest.mark.parametrize(
+    ("key", "edit"),
+    [
+        (None, lambda f: pd.get_dummies(f).sample(frac=1, random_state=0)),
+        (None, lambda f: pd.get_dummies(f)[9:]),
+        ("id", lambda f: f[["id", "y"]].assign(p=f.a * f.b)[9:]),
+    ],
+)
+def test_engineered_features_under_a_new_name_keep_the_count(key, edit):
+    frame = with_categories(people()).drop(columns=[] if key else "id")
+    first = seal(frame, key=key)
+    first.test.score(guesses(first.test, 0))
+    with pytest.warns(hg.GuardWarning, match='data of the study "s"'):
+        study = seal(edit(frame), name="other", key=key)
+    assert study.test.looks == 1
+    assert not study.train[0].index.isin(first.test.features().index).any()
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        ("s", lambda f: f.drop(columns="c")[3:]),
+        ("other", lambda f: f.drop(columns="c").assign(a=f.a * 9)),
+    ],
+)
+def test_a_witness_follows_edited_data_and_leaves_the_reserve_clean(name, edit, project):
+    frame = people().drop(columns="id")
+    first = seal(frame, key=None, reserve_size=0.1)
+    first.test.open(reason="curious")
+    lose("deleted", project)
+    with pytest.warns(hg.GuardWarning, match="earlier look"):
+        study = seal(edit(frame), name=name, key=None, reserve_size=0.1)
+    assert "viewed at least once" in study.test.stamp
+    assert ("on a split with other rows" in study.test.stamp) == (name == "s")
+    assert study.reserve.stamp == "Reserve never viewed."
+
+
+def test_a_witness_invents_no_look_at_other_data_or_another_target(project):
+    blocks = np.repeat([0, 1], 250)
+    frames = [people(seed=seed).assign(y=blocks) for seed in (0, 1)]
+    for frame in (*frames, people(), people().assign(y=lambda f: (f.c > 0) * 1)):
+        ledger = f"{len(list(project.glob('*.db')))}.db"
+        study = seal(frame, ledger=ledger)
+        assert study.test.stamp == "Test set never viewed."
+        study.test.score(guesses(study.test, 0))
+
+
+def test_the_marks_of_a_witness_stay_the_same_in_every_version(project):
+    frame = pd.DataFrame({"x": np.arange(400) ** 2 % 397 / 8, "y": np.arange(400) ** 3 % 101 % 2})
+    hg.seal("s", frame, "y")
+    line = json.loads((project / ".guard/witness.jsonl").read_text())
+    assert (line["data"], line["rows"]) == (
+        {"proofs": ["f5b54fd5180c3594", "8959ccdc310e8a34"], "hints": ["18ac6299662f20ae"]},
+        "c9973a9001c0efa9",
+    )
+
+
+def test_a_clean_rebuild_after_a_resplit_draws_the_same_split(project):
+    seal()
+    before = viewed(resplit="by the hint")
+    assert findings(before)["resplit"] == "note"
+    rows = before.train[0]
+    lose("cloned", project)
+    with quietly():
+        study = viewed(resplit="by the hint")
+    assert study.train[0].equals(rows)
+    assert study.test.stamp == "Test set viewed once."
+
+
+def test_a_resplit_does_not_forget_groups_that_came_as_values():
+    seal(groups=np.arange(500) // 10)
+    with pytest.raises(hg.BadInput, match="Pass groups= again"):
+        seal(resplit="again")
+
+
+def test_a_fresh_holdout_cannot_become_the_test_set():
+    new = people(100, 1, 1000)
+    seal().add_holdout("spring", new)
+    with pytest.raises(hg.SealConflict, match="fresh holdout"):
+        seal(test_data=new, resplit="a better test set")

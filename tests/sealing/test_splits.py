@@ -25,7 +25,7 @@ def test_a_size_may_be_a_row_count():
 
 def test_the_default_split_is_the_same_on_every_machine():
     plain = hg.seal("s", np.arange(20), np.arange(20) % 2)
-    assert plain.test.features().tolist() == [1, 8, 18, 19]
+    assert plain.test.features().tolist() == [2, 9, 12, 17]
 
 
 def test_with_a_key_a_shuffled_source_draws_the_same_split():
@@ -223,3 +223,20 @@ def test_duplicates_across_the_split_are_found_and_can_be_kept_together():
     assert not study.test.features().index.isin(X.index).any()
     assert all(not X.index[held].isin(X.index[fit]).any() for fit, held in study.cv().split(X, y))
     assert "duplicates-across-split" not in findings(study)
+
+
+def test_a_glance_at_a_seeded_sample_does_not_show_the_test_set():
+    frame = people().assign(y=lambda f: f.a)
+    sealed = hg.seal("s", frame, "y").test.features().index
+    assert frame.sample(100, random_state=0).index.isin(sealed).sum() < 35
+
+
+def test_with_a_key_a_few_dropped_rows_hardly_change_a_new_draw():
+    first = seal(ledger="one.db").test.features().index
+    assert seal(people()[5:], ledger="two.db").test.features().index.isin(first).mean() > 0.95
+
+
+def test_a_row_number_does_not_hide_duplicates():
+    frame = people().drop(columns="id").assign(d=people(seed=1).a, e=people(seed=1).b)
+    study = hg.seal("s", pd.concat([frame, frame[:150]]).assign(n=range(650)), "y")
+    assert "duplicates-across-split" in findings(study)
