@@ -213,12 +213,13 @@ class Submission:
 
 
 @dataclass(frozen=True)
-class Confidence:
+class Interval:
     """A two-sided 95% interval."""
 
     low: float
     high: float
     exact: bool
+    """Whether the coverage is a binomial guarantee and not an approximation."""
 
 
 @dataclass(frozen=True)
@@ -251,7 +252,7 @@ class Scores:
     classes: tuple[Label, ...] = ()
     confusion: tuple[tuple[int, int, int], ...] = ()
     """The cells that are not 0: the actual class's code, the predicted one's, and the count."""
-    interval: Confidence | None = None
+    interval: Interval | None = None
     baseline: BaselineCheck | None = None
     cv: CvCheck | None = None
     without_twins: float | None = None
@@ -259,7 +260,9 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class ThresholdPoint:
+class Point:
+    """The result of calling every row positive whose number is at or above the threshold."""
+
     threshold: float
     precision: float
     recall: float
@@ -268,11 +271,15 @@ class ThresholdPoint:
 
 
 @dataclass(frozen=True)
-class Thresholds:
-    points: tuple[ThresholdPoint, ...]
+class TradeOff:
+    points: tuple[Point, ...]
+    """Up to nine thresholds for display, rising."""
     metric: str
-    best_threshold: float
+    """What the best threshold is best for: the primary metric, or f1 if no threshold moves it."""
+    best: Point
     best_score: float
+    on_probability: bool
+    """Whether thresholds apply to the positive class's probability, or else to its margin."""
 
 
 @dataclass(frozen=True)
@@ -281,4 +288,4 @@ class OutOfFold:
 
     scores: Scores
     positive: int | None
-    thresholds: Thresholds | None = None
+    thresholds: TradeOff | None = None

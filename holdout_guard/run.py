@@ -20,7 +20,7 @@ from holdout_guard.ledger.store import Writer
 from holdout_guard.ledger.vault import Encrypted
 from holdout_guard.phrases import number
 from holdout_guard.ranking import RunRecord, run_after
-from holdout_guard.running import logged, searches, validation
+from holdout_guard.running import logged, preparing, searches
 
 _enclosing: ContextVar[tuple["Run", ...]] = ContextVar("enclosing", default=())
 _unfinished: dict[int, "Run"] = {}
@@ -113,7 +113,7 @@ class Run:
         study's metric is always scored, and without `scoring` the task's usual ones too.
         """
         with self._working():
-            job = validation.prepare(self._handle, estimator, X, y, cv, scoring, groups)
+            job = preparing.prepare(self._handle, estimator, X, y, cv, scoring, groups)
             recorded, blobs = job.run(self.name, n_jobs, params)
             self._keep([recorded], blobs)
         return self.cv

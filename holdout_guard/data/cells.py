@@ -14,6 +14,8 @@ import pandas as pd
 import xxhash
 from numpy.typing import NDArray
 
+from holdout_guard.data.containers import is_polars
+
 Hashes = NDArray[np.uint64]
 
 # A number's hash is its float64 bits. These are the bits of a NaN, so no number has them.
@@ -56,11 +58,7 @@ def text_hashes(texts: Iterable[str]) -> Hashes:
     return np.fromiter(digests, np.uint64)
 
 
-def is_polars(data: object) -> bool:
-    return type(data).__module__.partition(".")[0] == "polars"
-
-
-def as_array(vector: Any) -> NDArray[Any]:
+def lossless_array(vector: Any) -> NDArray[Any]:
     """A vector as a one-dimensional array, of objects where nothing narrower is lossless."""
     if isinstance(vector, np.ndarray):
         return vector
@@ -82,7 +80,7 @@ def as_array(vector: Any) -> NDArray[Any]:
 
 def read_cells(vector: Any, *, exact: bool) -> Cells:
     """Hash each cell. Unless `exact`, what float32 or a CSV file would blur is blurred."""
-    values = as_array(vector)
+    values = lossless_array(vector)
     if values.dtype.kind in "biuf":
         return Cells(number_hashes(values, exact=exact), values.astype(np.float64, copy=False))
     if values.dtype.kind in "mM":
@@ -91,7 +89,7 @@ def read_cells(vector: Any, *, exact: bool) -> Cells:
     try:
         codes, distinct = pd.factorize(values)
     except TypeError:
-        codes, distinct = pd.factorize(as_array([_flattened(value) for value in values]))
+        codes, distinct = pd.factorize(lossless_array([_flattened(value) for value in values]))
     # A missing cell has the code -1, which picks the None at the end.
     hashes, scale = _object_cells([*distinct, None], exact)
     return Cells(hashes[codes], None if scale is None else scale[codes])

@@ -9,7 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from holdout_guard.data.cells import MISSING, Cells, Hashes, as_array, number_hashes, read_cells
+from holdout_guard.data.cells import (
+    MISSING,
+    Cells,
+    Hashes,
+    lossless_array,
+    number_hashes,
+    read_cells,
+)
 
 Codes = NDArray[np.int64]
 
@@ -20,7 +27,7 @@ class Column:
     """`codes` gives each row's place among the distinct values, ascending if they are numbers."""
 
     def __init__(self, vector: Any, positions: tuple[int, ...] = ()) -> None:
-        values = as_array(vector)
+        values = lossless_array(vector)
         codes, exact = pd.factorize(read_cells(values, exact=True).hashes)
         examples = np.empty(len(exact), np.int64)
         examples[codes] = np.arange(len(codes))

@@ -5,9 +5,6 @@ from typing import Any
 from holdout_guard.data.cells import Hashes, mix, read_cells, text_hashes
 from holdout_guard.data.grid import as_grid
 
-RECIPE = 1
-"""Stored beside fingerprints. It must go up with any change to the hashes."""
-
 
 def row_fingerprints(features: Any) -> Hashes:
     """One hash a row, whatever the order of the columns, their dtypes or the container.

@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from holdout_guard.data.cells import Hashes, as_array, is_polars, mix, number_hashes, read_cells
+from holdout_guard.data.cells import Hashes, lossless_array, mix, number_hashes, read_cells
+from holdout_guard.data.containers import is_polars
 
 _BLOCK = 1 << 16  # cells hashed at a time: small enough to stay in the processor's cache
 
@@ -154,4 +155,4 @@ def _list_grid(items: Sequence[Any]) -> Grid:
         isinstance(item, list | tuple) and len(item) == len(first) for item in items
     ):
         return Grid(len(items), len(first), None, lambda at: [row[at] for row in items])
-    return _array_grid(as_array(items))
+    return _array_grid(lossless_array(items))

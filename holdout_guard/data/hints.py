@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from holdout_guard.data.cells import MISSING, as_array, read_cells
+from holdout_guard.data.cells import MISSING, lossless_array, read_cells
 from holdout_guard.data.grid import as_grid, spread
 
 _PERSON = re.compile(
@@ -37,8 +37,10 @@ def split_hint(features: Any) -> str | None:
     rows = spread(grid.rows, _PROBES) if names else []
     for position, name in enumerate(names):
         column = grid.column(position)
-        probes = column.iloc[rows] if isinstance(column, pd.Series) else as_array(column)[rows]
-        if not _BIRTH.search(_words(name)) and _are_dates(as_array(probes)):
+        probes = (
+            column.iloc[rows] if isinstance(column, pd.Series) else lossless_array(column)[rows]
+        )
+        if not _BIRTH.search(_words(name)) and _are_dates(lossless_array(probes)):
             return (
                 f'The column "{name}" looks like a date, so a random split trains on the future: '
                 f'pass time="{name}" to test on the latest rows.'

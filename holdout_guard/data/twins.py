@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from holdout_guard.data.cells import as_array, mix, number_hashes, read_cells
+from holdout_guard.data.cells import lossless_array, mix, number_hashes, read_cells
 from holdout_guard.data.grid import Grid, as_grid, shared_columns, spread
 
 _SURPRISING = 1e-6  # the number of twins that chance would give a row, below which one surprises
@@ -65,7 +65,7 @@ def are_rare(grid: Grid, positions: Sequence[int], rows: NDArray[np.int64]) -> N
         # Leaving columns out can only make a row look more common.
         chance = np.zeros(len(rows))
         for turn in spread(len(positions), _COLUMNS_WEIGHED):
-            chance += _log_chance(as_array(grid.column(positions[turn])), rows)
+            chance += _log_chance(lossless_array(grid.column(positions[turn])), rows)
     return np.asarray(chance < np.log(_SURPRISING / grid.rows))
 
 

@@ -1,7 +1,7 @@
 """The two-sided 95% interval for one look's score."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,19 +21,12 @@ from holdout_guard.evaluation.resampling import (
 )
 from holdout_guard.evaluation.weighted import EPSILON, divide, row_values, scorer
 from holdout_guard.problem import Problem
+from holdout_guard.records import Interval
 
 _TAIL = ALPHA / 2
 _FEWEST_TO_STUDENTIZE = 5
 
 Limits = tuple[float, float]
-
-
-@dataclass(frozen=True)
-class Interval:
-    low: float
-    high: float
-    exact: bool
-    """Whether the coverage is a binomial guarantee and not an approximation."""
 
 
 def primary_score(problem: Problem, truth: NDArray[Any], predictions: Predictions) -> float | None:

@@ -1,6 +1,6 @@
 """What a binary model gains and loses as its decision threshold moves."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,31 +17,9 @@ from holdout_guard.problem import (
     Problem,
     higher_is_better,
 )
+from holdout_guard.records import Point, TradeOff
 
 _TENTHS = np.arange(1, 10) / 10
-
-
-@dataclass(frozen=True)
-class Point:
-    """The result of calling every row positive whose number is at or above the threshold."""
-
-    threshold: float
-    precision: float
-    recall: float
-    f1: float
-    mean_cost: float | None
-
-
-@dataclass(frozen=True)
-class TradeOff:
-    points: tuple[Point, ...]
-    """Up to nine thresholds for display, rising."""
-    metric: str
-    """What the best threshold is best for: the primary metric, or f1 if no threshold moves it."""
-    best: Point
-    best_score: float
-    on_probability: bool
-    """Whether thresholds apply to the positive class's probability, or else to its margin."""
 
 
 def trade_off(problem: Problem, truth: NDArray[Any], predictions: Predictions) -> TradeOff | None:

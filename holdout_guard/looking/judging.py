@@ -21,7 +21,7 @@ from holdout_guard.looking.agreement import cv_check
 from holdout_guard.looking.attempt import Asked, call_metric
 from holdout_guard.policy import planned_budget
 from holdout_guard.problem import Problem
-from holdout_guard.records import BaselineCheck, Confidence, Scores
+from holdout_guard.records import BaselineCheck, Scores
 from holdout_guard.stored import Kept
 
 _RECOMPARE_AFTER = 1.1
@@ -149,7 +149,6 @@ def _judged(
     """With the interval and every check that needs the labels, so that reports need none."""
     problem, values, units = truth.problem, truth.values, truth.units
     predictions = _widened(kept.predictions, problem)
-    limits = interval(problem, values, predictions, units)
     constant = comparison.constant_baseline(problem, access.handle.train_truth, len(values))
     advantage = comparison.beats(
         problem,
@@ -173,7 +172,7 @@ def _judged(
     others = np.flatnonzero(~truth.twins)
     return replace(
         scores,
-        interval=Confidence(limits.low, limits.high, limits.exact) if limits else None,
+        interval=interval(problem, values, predictions, units),
         baseline=baseline,
         cv=cv_check(access.handle, look, problem, values, predictions, units),
         without_twins=primary_score(problem, values[others], predictions.take(others))

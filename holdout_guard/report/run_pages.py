@@ -6,7 +6,7 @@ from holdout_guard.audit.case import Case
 from holdout_guard.history import HoldoutState, Look
 from holdout_guard.phrases import counted, moment, number, title
 from holdout_guard.ranking import Ranking, RunRecord, why_unranked
-from holdout_guard.records import OutOfFold, Thresholds
+from holdout_guard.records import OutOfFold, TradeOff
 from holdout_guard.report import scores
 from holdout_guard.report.document import Block, Heading, Items, Paragraph, Table
 from holdout_guard.report.model import RunRow, run_rows
@@ -129,14 +129,15 @@ def _cross_validation(run: RunRecord) -> list[Block]:
     return [*page, Heading(heading), Items(items)]
 
 
-def _thresholds(thresholds: Thresholds) -> list[Block]:
+def _thresholds(thresholds: TradeOff) -> list[Block]:
     costed = any(point.mean_cost is not None for point in thresholds.points)
     header = ("threshold", "precision", "recall", "f1", "mean_cost")[: 4 + costed]
     rows = [[number(getattr(point, name)) for name in header] for point in thresholds.points]
+    scale = "probability" if thresholds.on_probability else "decision function"
     best = (
-        f"The best threshold for {thresholds.metric} is {thresholds.best_threshold:.6g}, where it "
-        f"is {number(thresholds.best_score)}. A row is called positive at or above the threshold. "
-        "That score chose the threshold, so it is a little too good."
+        f"The best threshold for {thresholds.metric} is {thresholds.best.threshold!r}, where it is "
+        f"{number(thresholds.best_score)}. A row is called positive if its {scale} is at or above "
+        "the threshold. That score chose the threshold, so it is a little too good."
     )
     return [
         Heading("Thresholds, from out-of-fold predictions"),

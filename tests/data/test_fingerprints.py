@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 
-from holdout_guard.data.fingerprints import RECIPE, row_fingerprints, value_hashes
+from holdout_guard.data.fingerprints import row_fingerprints, value_hashes
 
 
 @pytest.fixture
@@ -29,7 +29,6 @@ def through_csv(frame):
 
 
 def test_recipe_gives_its_golden_values(frame):
-    assert RECIPE == 1
     assert row_fingerprints(frame).tolist() == [
         0x5B0F4B92FC6BA47B,
         0x851B9F0B4EDD33DE,
