@@ -179,6 +179,7 @@ class Witnessed(HoldoutEvent, kind="witnessed"):
 class Refitted(Event, kind="refitted"):
     family: str
     model: Model
+    inputs: Inputs
     look: int
     asked: tuple[str, ...]
     parts: dict[str, Part]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from holdout_guard import events as ev
 from holdout_guard import stored
-from holdout_guard.data import containers, labels
+from holdout_guard.data import labels
 from holdout_guard.data.dataset import Dataset
 from holdout_guard.data.splitter import Structure
 from holdout_guard.errors import LedgerError
@@ -49,9 +49,8 @@ class Handle:
     @cached_property
     def structure(self) -> Structure:
         train = self.train
-        index = train.X.index if containers.is_pandas(train.X) else None
         strata = None if self.sealed.problem.task == "regression" else self.train_truth
-        return Structure(len(train), index, train.labels, strata, train.units, train.time)
+        return Structure(len(train), train.X, train.labels, strata, train.units, train.time)
 
     @cached_property
     def sealed_features(self) -> list[Dataset]:

@@ -189,7 +189,7 @@ def part_of(sealed: ev.Sealed, state: HoldoutState) -> Part:
 
 
 def _same_refit(one: ev.Refitted, other: ev.Refitted) -> bool:
-    return replace(one, parts={}) == replace(other, parts={})
+    return (one.model, one.look, one.asked) == (other.model, other.look, other.asked)
 
 
 def _with_part(state: HoldoutState, part: Part) -> HoldoutState:

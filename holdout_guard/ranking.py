@@ -100,15 +100,7 @@ class RunBook:
             return None
 
         def aptness(run: RunRecord) -> tuple[object, ...]:
-            # A run and a look describe a preparation differently, so only its presence compares.
-            likeness = [
-                (
-                    own.columns == inputs.columns,
-                    (own.preparation is None) == (inputs.preparation is None),
-                )
-                for event in run.recorded
-                if inputs and (own := event.inputs)
-            ]
+            likeness = [e.inputs.likeness(inputs) for e in run.recorded if inputs and e.inputs]
             return bool(run.cv), max(likeness, default=(False, False)), run.completed, run.id
 
         alike = (r for r in self.runs.values() if r.model == model and r.started.split == split)

@@ -45,6 +45,9 @@ class Leaks:
     shared_groups: int = 0
     later_training_rows: int = 0
 
+    def many_twins(self, rows: int) -> bool:
+        return self.twins >= max(5, 0.02 * rows)
+
 
 @dataclass(frozen=True)
 class Marks:
@@ -54,6 +57,8 @@ class Marks:
     """One in common shows that two sets of data are the same."""
     hints: tuple[str, ...] = ()
     """Most in common suggest so, which is enough within one project."""
+    labels: str | None = None
+    """Of the labels in their order. It too is enough within one project."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +154,15 @@ class Inputs:
     """A digest of the columns' names, or of a row's shape."""
     preparation: str | None = None
     """What tells one preparation of the rows from another. None for the rows as sealed."""
+
+    def likeness(self, other: "Inputs") -> tuple[bool, bool]:
+        """Whether the columns agree, and whether both or neither were prepared.
+
+        One preparation can be written in many ways, so only its presence is compared.
+        """
+        return self.columns == other.columns, (self.preparation is None) == (
+            other.preparation is None
+        )
 
 
 @dataclass(frozen=True)

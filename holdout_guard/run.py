@@ -43,7 +43,8 @@ class Run:
     def __init__(self, handle: Handle, record: RunRecord) -> None:
         self._handle, self._record = handle, record
         self._depth = 0
-        self._logged: dict[str, Any] = {}
+        self._before_scores: dict[str, Any] = {}
+        self._after_scores = False
 
     def __repr__(self) -> str:
         first = [f", CV {name} {number(s.mean)}" for name, s in self._record.cv.items()][:1]
@@ -136,21 +137,26 @@ class Run:
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         stored, record = parameters.store_all("params", params), self._record
-        # Other values for a run that has its scores speak of the next model.
-        if record.cv and any(record.params.get(name, v) != v for name, v in stored.items()):
+        before = record.started.params | self._before_scores
+        # Where parameters came before the scores, other values for them begin the next model.
+        if record.cv and any(before.get(name, value) != value for name, value in stored.items()):
             with self._handle.write(record.origin) as writer:
                 following = self._next(writer)
             self._record = following
             _unfinished[id(self)] = self
         self._append(ev.ParamsLogged(stored))
-        self._logged |= stored
+        if self._record.cv:
+            self._after_scores = True
+        else:
+            self._before_scores |= stored
 
     def _next(self, writer: Writer) -> RunRecord:
         """A run is one model. Another one follows under the same name, and nothing is lost."""
         record = self._record
         if record.status == "running":
             writer.append(ev.RunEnded("finished"), record.id)
-        started = replace(record.started, params=record.started.params | self._logged)
+        started = replace(record.started, params=record.started.params | self._before_scores)
+        self._after_scores = False
         return _begin(self._handle, writer, started)
 
     @contextmanager
@@ -168,8 +174,10 @@ class Run:
     def _keep(self, records: Sequence[ev.CvRecorded], blobs: Sequence[Encrypted] = ()) -> None:
         """The first record is this run's. Any others become runs beside it."""
         (own, *others), record = records, self._record
+        another = _is_another(record, own)
+        unclear = another and self._before_scores and self._after_scores
         with self._handle.write(record.origin) as writer:
-            if _is_another(record, own):
+            if another:
                 record = self._next(writer)
             writer.put(*blobs)
             record = run_after(record, writer.append(own, record.id))
@@ -179,6 +187,11 @@ class Run:
                 writer.append(other, id_)
                 writer.append(ev.RunEnded("finished"), id_)
         self._record = record
+        if unclear:
+            warn(
+                f'The run "{self.name}" has several models, and it is unclear which of them its '
+                "logged parameters belong to. Use one study.run() for each model."
+            )
         if odd := [name for name, scores in own.scores.items() if not scores.finite]:
             problem = self._handle.sealed.problem
             if problem.metric in odd or len(odd) == len(own.scores):

@@ -11,7 +11,6 @@ from holdout_guard.stamp import changes, resplit_history
 
 Found = Iterator[tuple[str, str]]
 
-_FEWEST_TWINS, _LEAST_TWIN_SHARE = 5, 0.02
 _NEW_NUMBER = "Take the estimate from the reserve or from new data."
 
 
@@ -42,7 +41,7 @@ def _split(case: Case, state: HoldoutState, name: str) -> Found:
                 f"of {name} or later. Split by time: seal all rows with time=."
             ),
         )
-    if leaks.twins >= max(_FEWEST_TWINS, _LEAST_TWIN_SHARE * part.rows):
+    if leaks.many_twins(part.rows):
         look = _leading_look(case, state)
         scores = look.scores(case.problem) if look else None
         without = ""
@@ -142,7 +141,7 @@ def _use(case: Case, state: HoldoutState, name: str) -> Found:
         yield (
             "trained-on-holdout",
             (
-                f'The model of "{case.run_name(look)}" was fitted on '
+                f'The model of "{case.run_name(look)}" seems fitted on '
                 f"{counted(look.event.excess_rows or 0, 'row')} more than the study hands out for "
                 f"training, so it may have seen {name}. Fit on study.train, and resample in a "
                 "pipeline."

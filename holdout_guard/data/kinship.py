@@ -19,7 +19,7 @@ Relation = Literal["same target", "other target"]
 _LARGE = 20_000
 _PROBES = 200
 _GLANCE = 30
-_ENOUGH_COLUMNS = 3  # that agree row by row, however many others were encoded or replaced
+_ENOUGH_COLUMNS = 3  # beside the labels, however many others were encoded or replaced
 _FEWEST_KINDS = 8  # fewer kinds of row can come out in equal numbers by chance
 _MARGIN = 20  # how many more rows must match than would between two independent samples
 
@@ -33,9 +33,11 @@ def relation(known: Known, features: Any, labels: NDArray[Any]) -> Relation | No
         return "other target" if infer_recoding(known.labels, labels) is None else "same target"
     candidates = Candidates(old, new, old_target=known.labels)
     join = find_join(candidates)
-    if join is None or not _covers_the_data(join, candidates):
+    if join is None:
         return None
     reading = read_labels(join.key, known.labels, labels)
+    if not _covers_the_data(join, candidates, same_labels=reading is not None):
+        return None
     if reading is None:
         return "other target" if _beyond_chance(join.key) else None
     key = join.key if reading.codes is None else join.key.refined(reading.codes)
@@ -134,16 +136,16 @@ def _skew(numbers: NDArray[np.float64] | None) -> float:
         return np.nan if numbers is None else abs(float(pd.Series(numbers).skew()))
 
 
-def _covers_the_data(join: Join, candidates: Candidates) -> bool:
+def _covers_the_data(join: Join, candidates: Candidates, *, same_labels: bool) -> bool:
     """Row numbers, dates and block numbers recur in unrelated data, so they are no evidence."""
     pairs = [pair for pair in join.pairs if pair.old is not candidates.target]
     old_left = sum(old is not candidates.target for old in candidates.old) - len(pairs)
     new_left = len(candidates.new) - len(join.pairs)
     if not old_left and not new_left:
         return True
-    return sum(not _is_regular(pair.old) for pair in pairs) > min(
-        old_left, new_left, _ENOUGH_COLUMNS - 1
-    )
+    telling = sum(not _is_regular(pair.old) for pair in pairs)
+    identified = same_labels and telling >= _ENOUGH_COLUMNS and join.key.distinct_share >= 0.9
+    return identified or telling > min(old_left, new_left)
 
 
 def _is_regular(column: Column) -> bool:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from holdout_guard.data import containers
 from holdout_guard.data.dataset import Dataset
 from holdout_guard.data.fingerprints import value_hashes
+from holdout_guard.data.patterns import is_counter
 from holdout_guard.data.twins import surprising_twins, twin_of
 from holdout_guard.records import Leaks
 
@@ -49,7 +50,7 @@ def _counts_rows(name: Any, *sides: Dataset) -> bool:
     ):
         return False
     values = np.concatenate([np.asarray(column, dtype=np.float64) for column in columns])
-    return bool(np.ptp(values) < 2 * len(values) and pd.Index(values).is_unique)
+    return pd.Index(values).is_unique and is_counter(values)
 
 
 def sealed_among(X: Any, train: Any, sealed: Any) -> NDArray[np.bool_]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from holdout_guard.data.cells import read_cells
+from holdout_guard.data.cells import lossless_array, read_cells
 from holdout_guard.data.grid import Grid, shared_columns, spread
 
 _COLUMNS_SCANNED, _ROWS_SCANNED = 64, 20_000
@@ -15,10 +15,20 @@ _TELLING_BYTES = 32
 
 
 def ranks(vector: Any) -> NDArray[np.int64]:
-    """Dense ranks of numbers, with missing ones last. Other values rank by their hashes."""
-    cells = read_cells(vector, exact=False)
-    order = cells.hashes if cells.numbers is None else cells.numbers
-    return np.unique(order, return_inverse=True)[1].astype(np.int64)
+    """Dense ranks of numbers, with missing ones last. Other values rank as text."""
+    numbers = read_cells(vector, exact=False).numbers
+    if numbers is not None:
+        return np.unique(numbers, return_inverse=True)[1].astype(np.int64)
+    values = pd.Series(lossless_array(vector), dtype=object)
+    return np.asarray(pd.factorize(values.fillna("").map(str), sort=True)[0], dtype=np.int64)
+
+
+def is_counter(keys: NDArray[Any]) -> bool:
+    """Whether distinct values are row numbers, give or take some gaps."""
+    numbers = read_cells(keys, exact=True).numbers
+    return numbers is not None and bool(
+        (numbers % 1 == 0).all() and np.ptp(numbers) < 2 * len(keys)
+    )
 
 
 def is_irregular(sequence: NDArray[np.int64]) -> bool:

@@ -12,6 +12,7 @@ from sklearn import model_selection
 
 from holdout_guard.data import containers
 from holdout_guard.data.recoding import infer_recoding
+from holdout_guard.data.twins import same_order
 from holdout_guard.errors import BadInput
 from holdout_guard.phrases import counted
 
@@ -23,7 +24,7 @@ class Structure:
     """What is known of the training rows, in their order."""
 
     rows: int
-    index: Any
+    X: Any
     labels: NDArray[Any]
     strata: NDArray[np.int64] | None
     units: NDArray[np.int64] | None
@@ -32,17 +33,23 @@ class Structure:
     def positions(self, X: Any, y: Any = None) -> NDArray[Any] | None:
         """Which training row each row of X is: by its pandas index, or else by position.
 
-        None if that is unknown, or if the labels show that the rows have moved.
+        None if that is unknown, or if the features or the labels show that rows have moved.
         """
-        rows, guesses = containers.length(X), []
-        indexed = self.index is not None and containers.is_pandas(X) and self.index.is_unique
-        if indexed and X.index.nlevels == self.index.nlevels:
-            found = np.asarray(self.index.get_indexer(X.index))
-            # A plain index may have been reset, unless the study's own begins the same way.
-            plain = X.index.equals(pd.RangeIndex(rows)) and (found != np.arange(rows)).any()
-            guesses += [found] * bool(not plain and found.min() >= 0)
-        guesses += [np.arange(rows)] * (rows == self.rows)
-        return next((guess for guess in guesses if y is None or self._bears_out(guess, y)), None)
+        rows, leading = containers.length(X), False
+        index = self.X.index if containers.is_pandas(self.X) and containers.is_pandas(X) else None
+        if index is not None and index.is_unique and X.index.nlevels == index.nlevels:
+            found = np.asarray(index.get_indexer(X.index))
+            # A plain index may have been reset, so it says no more than the order does.
+            if found.min() >= 0 and not X.index.equals(pd.RangeIndex(rows)):
+                return found
+            leading = np.array_equal(found, np.arange(rows))
+        if rows != self.rows and not leading:
+            return None
+        order = np.arange(rows)
+        kept = same_order(self.X if rows == self.rows else containers.take(self.X, order), X)
+        if kept is None:
+            kept = y is None or self._bears_out(order, y)
+        return order if kept else None
 
     def _bears_out(self, positions: NDArray[Any], y: Any) -> bool:
         known, given = self.labels[positions], containers.as_array(y)
@@ -66,7 +73,7 @@ class Structure:
         if self.strata is not None and y is not None:
             strata = pd.factorize(containers.as_array(y))[0]
         labels = np.zeros(rows) if y is None else containers.as_array(y)
-        return Structure(rows, None, labels, strata, units, time)
+        return Structure(rows, X, labels, strata, units, time)
 
 
 class Splitter:

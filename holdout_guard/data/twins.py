@@ -31,6 +31,18 @@ def surprising_twins(known: Any, other: Any) -> NDArray[np.bool_]:
     return found
 
 
+def same_order(known: Any, other: Any) -> bool | None:
+    """Whether the same rows come in the same order. None if they are not the same rows."""
+    if known is other:
+        return True
+    ours, theirs = as_grid(known), as_grid(other)
+    left, right = shared_columns(ours, theirs)
+    before, after = ours.digest(left), theirs.digest(right)
+    if not np.array_equal(np.sort(before), np.sort(after)) or (before == before[0]).all():
+        return None
+    return bool((before == after).all())
+
+
 def copied_from(known: Any, other: Any) -> bool:
     """Whether `other` as a whole is rows taken from `known`, though no single row may surprise."""
     ours, theirs = as_grid(known), as_grid(other)

@@ -69,7 +69,7 @@ def lines_for(ledger: Path, history: History, entries: Iterable[ev.Entry]) -> li
         entry: ev.Entry, kind: str, state: HoldoutState, looks: int = 0, token: str = ""
     ) -> Line:
         first, last = state.parts[0].marks, state.parts[-1].marks
-        data = Marks(tuple(dict.fromkeys(first.proofs + last.proofs)), last.hints)
+        data = replace(last, proofs=tuple(dict.fromkeys(first.proofs + last.proofs)))
         where = (history.ledger, entry.seq, entry.hash, _place(ledger))
         return Line(1, kind, *where, data, state.spec.role, state.spec.mark, looks, token)
 
@@ -143,18 +143,22 @@ def _lines_in(path: Path) -> Iterator[Line]:
 
 def _about(history: History, state: HoldoutState, lines: list[Line]) -> list[Line]:
     """The looks at the same data in this holdout's role, or in one that its split does not have."""
-    proofs = {proof for part in state.parts for proof in part.marks.proofs}
-    hints = {hint for part in state.parts for hint in part.marks.hints}
     roles = {h.spec.role for h in history.family(state.family) if h.split == state.split}
-
-    def same_data(data: Marks) -> bool:
-        shared = len(hints.intersection(data.hints))
-        return not proofs.isdisjoint(data.proofs) or 2 * shared > len(data.hints)
 
     def same_role(role: str) -> bool:
         return role == state.spec.role or (role not in roles and state.spec.role != "reserve")
 
-    return [line for line in lines if same_role(line.role) and same_data(line.data)]
+    return [
+        line
+        for line in lines
+        if same_role(line.role) and any(_same_data(p.marks, line.data) for p in state.parts)
+    ]
+
+
+def _same_data(one: Marks, other: Marks) -> bool:
+    if set(one.proofs) & set(other.proofs) or (one.labels and one.labels == other.labels):
+        return True
+    return 2 * len(set(one.hints) & set(other.hints)) > min(len(one.hints), len(other.hints))
 
 
 def _place(ledger: Path) -> str:

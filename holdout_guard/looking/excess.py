@@ -18,7 +18,11 @@ def excess_rows(handle: Handle, view: View, attempt: Attempt) -> int | None:
         if view.state.spec.id not in refit.parts:
             if seen and seen - added in sizes:
                 return None
-        elif seen is None and refit.model == attempt.model:
+        elif (
+            seen is None
+            and view.part in refit.parts.values()
+            and (refit.model, refit.inputs) == (attempt.model, attempt.inputs)
+        ):
             # As it was before the refit, this model would have replayed its look.
             return added
     train = handle.sealed.edition.train.rows

@@ -95,7 +95,7 @@ def _event(
         if (earlier.model, earlier.asked) == (model, asked) and earlier.look in looks:
             ids, look = [id_ for id_ in earlier.parts if id_ in holdouts], earlier.look
     parts = {id_: handle.part(holdouts[id_]) for id_ in ids}
-    return ev.Refitted(handle.sealed.split.family, model, look, asked, parts)
+    return ev.Refitted(handle.sealed.split.family, model, inputs, look, asked, parts)
 
 
 def _scorings(look: Look) -> list[Scoring]:
@@ -106,9 +106,9 @@ def _of_model(
     handle: Handle, scored: list[tuple[int, Scoring]], model: Model, inputs: Inputs
 ) -> list[int]:
     alike = [(seq, each.inputs) for seq, each in scored if model.digest and each.model == model]
-    looks = [seq for seq, given in alike if given and given.columns == inputs.columns]
+    looks = [seq for seq, given in alike if given and all(given.likeness(inputs))]
     if not looks:
-        other = " on these columns (was there a transform=?)" if alike else ""
+        other = " on these columns, prepared in this way (is transform= the same?)" if alike else ""
         raise _no_estimate(handle, f"a {model.name} with these parameters{other}")
     return [seq for seq, given in alike if given == inputs] or looks
 

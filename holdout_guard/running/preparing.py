@@ -37,8 +37,8 @@ def prepare(
     if truth is None:
         if positions is None:
             raise BadInput(
-                f"X has {containers.length(X)} rows and the study {len(train)} training rows, so "
-                "pass y too."
+                f"The {containers.length(X)} rows of X are not the {len(train)} training rows in "
+                "their order or under their index, so pass y too."
             )
         y, truth = containers.take(train.y, positions), handle.train_truth[positions]
     if cv is None or isinstance(cv, int | np.integer):

@@ -9,7 +9,7 @@ import numpy as np
 from holdout_guard import events as ev
 from holdout_guard.data import dataset, kinship, labels, leaks, splits
 from holdout_guard.data.dataset import Dataset
-from holdout_guard.data.fingerprints import value_hashes
+from holdout_guard.data.fingerprints import row_fingerprints, value_hashes
 from holdout_guard.data.twins import copied_from, surprising_twins
 from holdout_guard.errors import BadInput, LeakError, SealConflict
 from holdout_guard.handle import Handle
@@ -17,7 +17,7 @@ from holdout_guard.history import History, HoldoutState
 from holdout_guard.ledger.vault import Encrypted
 from holdout_guard.phrases import counted
 from holdout_guard.policy import PolicyRequest
-from holdout_guard.records import HoldoutSpec
+from holdout_guard.records import HoldoutSpec, Leaks
 from holdout_guard.sealing import editions, recognition
 from holdout_guard.sealing.intake import check_spelling, source_digest, unpair, with_earlier_columns
 from holdout_guard.sealing.marks import marks_of, rows_mark
@@ -104,20 +104,35 @@ def _check_new(handle: Handle, history: History, rows: Dataset) -> None:
     for parts in stores:
         reference = recognition.reference_of(handle.ledger, parts)
         old = reference.rows
+        keyed = old.key is not None and rows.key is not None
         known = surprising_twins(old.X, rows.X)
+        # Data that repeats itself will have a few more twins in any new rows.
+        if not Leaks(twins=int(known.sum())).many_twins(len(rows)) and _has_twins(old):
+            known[:] = False
         if old.key is not None and rows.key is not None:
             known |= leaks.find_keys(old.key, rows.key) >= 0
-        count = len(rows) if copied_from(old.X, rows.X) else int(known.sum())
-        if count < len(rows) and kinship.relation(reference.known, rows.X, rows.labels):
-            # Rows with a changed feature have no twins, so their number is not known.
-            share = f"at least {count}" if count else "many"
-        else:
-            share = str(count)
-        if share != "0":
-            raise LeakError(
-                f'"{handle.name}" already has {share} of these {len(rows)} rows, by their key or '
-                "their content, so they are not new data. Pass only rows that it has never had."
+        known |= copied_from(old.X, rows.X)
+        later = old.time is not None and rows.time is not None and rows.time.min() > old.time.max()
+        # Rows with a changed feature have no twins, so they are recognised as a whole.
+        if (
+            not (keyed or later or known.all())
+            and kinship.relation(reference.known, rows.X, rows.labels) == "same target"
+        ):
+            share = f"many of these {len(rows)} rows"
+        elif known.any():
+            share = (
+                f"{known.sum()} of these {len(rows)} rows (the first at position {known.argmax()})"
             )
+        else:
+            continue
+        raise LeakError(
+            f'"{handle.name}" already has {share}, by their key or their content, so they are not '
+            "new data. Pass only rows that it has never had."
+        )
+
+
+def _has_twins(rows: Dataset) -> bool:
+    return len(np.unique(row_fingerprints(rows.X))) < len(rows)
 
 
 def _as_stored(handle: Handle, state: HoldoutState, rows: Dataset) -> Dataset:

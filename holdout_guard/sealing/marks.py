@@ -1,6 +1,7 @@
 """Hashes by which data is known again, in a witness file too. None gives away a row or a label."""
 
 import hashlib
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,30 +11,50 @@ from holdout_guard.data import patterns
 from holdout_guard.data.dataset import Dataset
 from holdout_guard.data.fingerprints import row_fingerprints, value_hashes
 from holdout_guard.data.grid import as_grid
+from holdout_guard.data.labels import MOST_WHOLE_CLASSES
 from holdout_guard.records import Marks
 
 _COLUMNS = 5
 
 
 def marks_of(name: str, target: str | int | None, rows: Dataset) -> Marks:
-    grid, labels = as_grid(rows.X), patterns.ranks(rows.labels)
-    proofs = [_mark("rows", np.sort(row_fingerprints(rows.X) ^ row_fingerprints(rows.labels)))]
-    if patterns.is_irregular(labels):
-        proofs.append(_mark(f"labels of {name}", labels))
+    grid, labels = as_grid(rows.X), _label_codes(rows.labels)
     columns = {
         grid.name(place): grid.column(place) for place in patterns.most_varied(grid, _COLUMNS)
     }
-    for column in (*columns.values(), *([] if rows.key is None else [rows.key])):
-        # How the labels fall along one column is the same whatever becomes of the others.
-        pairs = np.sort(patterns.ranks(column) * len(labels) + labels)
-        if patterns.is_irregular(pairs % len(labels)):
-            proofs.append(_mark("column", pairs))
+    ranked = [patterns.ranks(column) for column in columns.values()]
+    keyed = [] if rows.key is None or patterns.is_counter(rows.key) else [patterns.ranks(rows.key)]
+    # How the labels fall along one column is the same whatever becomes of the others.
+    proofs = [proof for column in ranked + keyed if (proof := _pattern(column, labels))]
+    if len(proofs) < 2:
+        # Classes that lie apart leave a plain pattern, so a second column must vary it.
+        proofs += [
+            proof
+            for one, other in itertools.permutations(ranked[:4], 2)
+            if (proof := _pattern(one, patterns.ranks(other * len(labels) + labels), labels))
+        ]
+    proofs.append(_mark("rows", np.sort(row_fingerprints(rows.X) ^ row_fingerprints(rows.labels))))
+    scope = f"{name}\n{target}\n"
     # A column's least hash stays when other rows go or come.
-    hints = [
-        _mark(f"{name}\n{target}\n{c}", row_fingerprints(np.asarray(v)).min())
-        for c, v in columns.items()
-    ]
-    return Marks(tuple(proofs), tuple(hints))
+    hints = [_mark(scope + c, row_fingerprints(np.asarray(v)).min()) for c, v in columns.items()]
+    sequence = _mark(scope, labels) if patterns.is_irregular(labels) else None
+    return Marks(tuple(proofs), tuple(hints), sequence)
+
+
+def _label_codes(labels: NDArray[Any]) -> NDArray[np.int64]:
+    """Classes are numbered by their size, which recoding does not change."""
+    codes = patterns.ranks(labels)
+    if codes.max() >= MOST_WHOLE_CLASSES:
+        return codes
+    return np.argsort(np.argsort(np.bincount(codes), kind="stable"))[codes]
+
+
+def _pattern(along: NDArray[np.int64], *values: NDArray[np.int64]) -> str | None:
+    """The values in the order of a column, if the first are too irregular to recur by chance."""
+    order = np.argsort(along * len(along) + values[0])
+    if not patterns.is_irregular(values[0][order]):
+        return None
+    return _mark("pattern", [each[order] for each in (along, *values)])
 
 
 def rows_mark(rows: Dataset, chosen: NDArray[np.bool_]) -> str:

@@ -2,14 +2,20 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from holdout_guard.data import kinship, leaks, patterns
+from holdout_guard.data.cells import lossless_array
 from holdout_guard.data.dataset import Dataset
+from holdout_guard.data.grid import as_grid, spread
 from holdout_guard.data.matching import infer_recoding
 from holdout_guard.history import History
 from holdout_guard.ledger.store import Ledger
 from holdout_guard.records import Marks
 from holdout_guard.sealing import recognition
 from holdout_guard.sealing.recognition import Reference
+
+_ROWS_COMPARED, _COLUMNS_COMPARED = 2000, 30
 
 
 @dataclass(frozen=True)
@@ -38,15 +44,34 @@ def relative_of(
 
 def relation_to(reference: Reference, rows: Dataset, key: object) -> kinship.Relation | None:
     old, old_keys = reference.rows, recognition.keys_of(reference.rows, key)
-    if old_keys is not None and rows.key is not None:
-        # Unrelated data has keys in common too, but not with the same irregular labels.
-        source = leaks.find_keys(rows.key, old_keys)
-        before, now = old.labels[source >= 0], rows.labels[source[source >= 0]]
-        enough = 2 * len(now) >= min(len(old), len(rows))
-        if (
-            enough
-            and patterns.is_irregular(patterns.ranks(before))
-            and infer_recoding(before, now) is not None
-        ):
+    if old_keys is None or rows.key is None:
+        return kinship.relation(reference.known, rows.X, rows.labels)
+    source = leaks.find_keys(rows.key, old_keys)
+    shared = np.flatnonzero(source >= 0)
+    if 2 * len(shared) >= min(len(old), len(rows)):
+        shared = shared[np.argsort(patterns.ranks(old_keys)[shared])][:_ROWS_COMPARED]
+        if _same_rows(old.take(shared), rows.take(source[shared]), patterns.is_counter(old_keys)):
             return "same target"
-    return kinship.relation(reference.known, rows.X, rows.labels)
+    relation = kinship.relation(reference.known, rows.X, rows.labels)
+    # Other keys with other labels are later rows of the same customers, say.
+    return None if relation == "other target" and not len(shared) else relation
+
+
+def _same_rows(old: Dataset, new: Dataset, counted: bool) -> bool:
+    """For rows with the same keys. Unrelated data has those too, but not with the same labels.
+
+    Generators with one seed give the same labels to the same row numbers, so where the keys
+    merely count, a feature must agree as well.
+    """
+    if not patterns.is_irregular(patterns.ranks(old.labels)):
+        return False
+    if infer_recoding(old.labels, new.labels) is None:
+        return False
+    grid = as_grid(old.X)
+    columns = (
+        lossless_array(grid.column(place)) for place in spread(grid.width, _COLUMNS_COMPARED)
+    )
+    return not counted or any(
+        patterns.is_irregular(patterns.ranks(column)) and kinship.column_holding(new.X, column)
+        for column in columns
+    )

@@ -177,3 +177,22 @@ def test_titanic_cut_to_four_columns_and_shuffled_is_no_leak_and_keeps_its_split
     ):
         assert before[columns].reset_index(drop=True).equals(after.reset_index(drop=True))
     assert "duplicates-across-split" not in findings(study)
+
+
+@pytest.mark.parametrize("key", ["instant", None])
+def test_the_second_year_of_bike_rentals_is_new_data(key, data_dir):
+    frame = pd.read_csv(data_dir / "bike_day.csv")
+    first = hg.seal("first", frame[:365], "cnt", time="dteday", key=key)
+    assert first.add_holdout("second", frame[365:]).rows == 365
+    assert hg.seal("second", frame[365:], "cnt", time="dteday", key=key).test.rows == 73
+
+
+def test_a_natural_twin_does_not_block_new_passengers(data_dir):
+    frame = SOURCES["titanic"].frame(data_dir).drop(columns=["Name", "Ticket", "Cabin"])
+    frame = frame.sample(frac=1, random_state=1)
+    assert (
+        hg.seal("s", frame[:712], "Survived", key="PassengerId")
+        .add_holdout("new", frame[712:])
+        .rows
+        == 179
+    )

@@ -272,3 +272,30 @@ def test_unseeded_folds_change_no_finding_when_the_script_runs_again():
         return findings(study).keys() - {"overfit"}
 
     assert script() == script()
+
+
+def test_refit_needs_the_transform_of_its_look():
+    study = seal()
+    study.test.evaluate(fitted(study), transform=lambda X: X * 2)
+    with pytest.raises(hg.BadInput, match="is transform= the same"):
+        study.refit(tree())
+
+
+def test_the_refitted_estimator_on_new_features_is_another_model():
+    study = seal()
+    study.test.evaluate(LogisticRegression().fit(*study.train))
+    study.refit(LogisticRegression())
+    study.test.allow_reuse(reason="a new feature")
+    study = seal(people().assign(d=lambda f: f.a**2))
+    with quietly():
+        study.test.evaluate(LogisticRegression().fit(*study.train))
+    assert "trained-on-holdout" not in findings(study)
+
+
+def test_a_later_week_of_the_same_customers_is_new_data():
+    def week(number):
+        now = people(seed=number, first_id=1000 * number)
+        return people(seed=9).assign(id=now.id, spend=now.a, y=now.y)
+
+    assert seal(week(0)).add_holdout("next", week(1)).rows == 500
+    assert seal(week(2), name="later").test.looks == 0

@@ -210,3 +210,17 @@ def test_more_rows_are_noticed_after_some_were_dropped():
     study = seal(frame[2:])
     study.test.evaluate(tree().fit(frame[["a", "b", "c"]], frame.y))
     assert findings(study)["trained-on-holdout"] == "error"
+
+
+@pytest.mark.parametrize("form", [lambda X: X, np.asarray])
+def test_the_studys_folds_take_its_rows_with_any_labels(form):
+    study = seal(people().assign(g=lambda f: f.id % 10), groups="g")
+    X, y = study.train
+    *_, p_value = ms.permutation_test_score(tree(), form(X), y, cv=study.cv(2), n_permutations=3)
+    assert p_value == 0.25
+
+
+def test_moved_rows_without_their_index_need_their_labels():
+    study = seal()
+    with pytest.raises(hg.BadInput, match="pass y too"):
+        study.run().cross_validate(tree(), study.train[0].sort_values("a").reset_index(drop=True))

@@ -261,3 +261,25 @@ def test_a_holdout_score_never_ranks_a_run():
         study.test.evaluate(fitted(study), run="weak")
         study.test.score(np.zeros(100), run="strong")
     assert study.best().name == "strong"
+
+
+def test_parameters_logged_after_the_scores_stay_with_them():
+    study = seal()
+    with study.run("loop") as run:
+        for depth in (1, 2, 5):
+            run.log_cv([depth / 10] * 2)
+            run.log_params({"depth": depth})
+    assert [(r.params["depth"], r.cv["accuracy"].mean) for r in study.runs] == [
+        (1, 0.1),
+        (2, 0.2),
+        (5, 0.5),
+    ]
+
+
+def test_parameters_that_could_be_either_models_get_a_warning():
+    run = seal().run()
+    run.log_params({"C": 1})
+    run.log_cv([0.5])
+    run.log_params({"depth": 3})
+    with pytest.warns(hg.GuardWarning, match="unclear"):
+        run.log_cv([0.6])

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_iris
 
 import holdout_guard as hg
 from tests.cases import findings, fitted, guesses, holdout_of, people, quietly, seal, standing
@@ -222,7 +223,7 @@ def with_categories(frame):
     [
         (None, lambda f: pd.get_dummies(f).sample(frac=1, random_state=0)),
         (None, lambda f: pd.get_dummies(f)[9:]),
-        ("id", lambda f: f[["id", "y"]].assign(p=f.a * f.b)[9:]),
+        ("id", lambda f: f[["id", "y"]].assign(p=f.a * f.b, q=f.k0 + "!")[9:]),
     ],
 )
 def test_engineered_features_under_a_new_name_keep_the_count(key, edit):
@@ -268,10 +269,12 @@ def test_the_marks_of_a_witness_stay_the_same_in_every_version(project):
     frame = pd.DataFrame({"x": np.arange(400) ** 2 % 397 / 8, "y": np.arange(400) ** 3 % 101 % 2})
     hg.seal("s", frame, "y")
     line = json.loads((project / ".guard/witness.jsonl").read_text())
-    assert (line["data"], line["rows"]) == (
-        {"proofs": ["f5b54fd5180c3594", "8959ccdc310e8a34"], "hints": ["18ac6299662f20ae"]},
-        "c9973a9001c0efa9",
-    )
+    assert line["data"] == {
+        "proofs": ["2ce50470da0b0883", "f5b54fd5180c3594"],
+        "hints": ["18ac6299662f20ae"],
+        "labels": None,
+    }
+    assert line["rows"] == "c9973a9001c0efa9"
 
 
 def test_a_clean_rebuild_after_a_resplit_draws_the_same_split(project):
@@ -297,3 +300,37 @@ def test_a_fresh_holdout_cannot_become_the_test_set():
     seal().add_holdout("spring", new)
     with pytest.raises(hg.SealConflict, match="fresh holdout"):
         seal(test_data=new, resplit="a better test set")
+
+
+@pytest.mark.parametrize("ledgers", [("one.db", "one.db"), ("one.db", "two.db")])
+@pytest.mark.parametrize("case", ["text keys", "shuffled keys", "one seed"])
+def test_the_same_keys_and_labels_alone_tie_nothing(case, ledgers):
+    frames = [people(seed=seed).assign(y=np.repeat([0, 1], 250)) for seed in (0, 1)]
+    if case == "text keys":
+        frames = [frame.assign(id=frame.id.map("S{:03}".format)) for frame in frames]
+    elif case == "shuffled keys":
+        frames[0] = frames[0].sample(frac=1, random_state=0)
+    else:
+        frames = [frame.assign(y=people(seed=2).y) for frame in frames]
+    for number, (frame, ledger) in enumerate(zip(frames, ledgers, strict=True)):
+        study = seal(frame, name="s" * (number + 1 if ledger == "one.db" else 1), ledger=ledger)
+        assert study.test.stamp == "Test set never viewed."
+        study.test.score(guesses(study.test, 0))
+
+
+@pytest.mark.parametrize("edit", ["rescaled", "recoded"])
+def test_a_witness_follows_data_into_another_project(edit):
+    frame = (
+        load_iris(as_frame=True).frame.rename(columns={"target": "y"})
+        if edit == "rescaled"
+        else people()
+    )
+    first = seal(frame, key=None, ledger="one.db")
+    first.test.score(guesses(first.test, 0))
+    edited = (
+        (frame * 10).assign(y=frame.y, more=1)
+        if edit == "rescaled"
+        else frame.assign(y=1 - frame.y)
+    )
+    with pytest.warns(hg.GuardWarning, match="earlier look"):
+        assert "viewed once" in seal(edited, name="other", key=None, ledger="two.db").test.stamp
