@@ -12,6 +12,7 @@ from holdout_guard.data.grid import Grid, as_grid, shared_columns, spread
 from holdout_guard.data.joining import Join, Key, find_join
 from holdout_guard.data.matching import Known
 from holdout_guard.data.pairing import Candidates
+from holdout_guard.data.patterns import in_the_same_order
 from holdout_guard.data.recoding import infer_recoding, read_labels
 
 Relation = Literal["same target", "other target"]
@@ -29,7 +30,7 @@ def relation(known: Known, features: Any, labels: NDArray[Any]) -> Relation | No
     old, new = as_grid(known.features), as_grid(features)
     if not (old.rows and new.rows and old.width and new.width) or _plainly_unrelated(old, new):
         return None
-    if _unchanged(old, new):
+    if _unchanged(old, new) or in_the_same_order(old, new):
         return "other target" if infer_recoding(known.labels, labels) is None else "same target"
     candidates = Candidates(old, new, old_target=known.labels)
     join = find_join(candidates)

@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from holdout_guard import events as ev
 from holdout_guard.data import dataset, kinship, labels, leaks, splits
 from holdout_guard.data.dataset import Dataset
 from holdout_guard.data.fingerprints import row_fingerprints, value_hashes
-from holdout_guard.data.twins import copied_from, surprising_twins
+from holdout_guard.data.twins import copied_from, surprising_twins, twin_of
 from holdout_guard.errors import BadInput, LeakError, SealConflict
 from holdout_guard.handle import Handle
 from holdout_guard.history import History, HoldoutState
@@ -105,13 +106,14 @@ def _check_new(handle: Handle, history: History, rows: Dataset) -> None:
         reference = recognition.reference_of(handle.ledger, parts)
         old = reference.rows
         keyed = old.key is not None and rows.key is not None
-        known = surprising_twins(old.X, rows.X)
+        alike = _with_same_label(old, rows)
+        known = surprising_twins(old.X, rows.X) & alike
         # Data that repeats itself will have a few more twins in any new rows.
         if not Leaks(twins=int(known.sum())).many_twins(len(rows)) and _has_twins(old):
             known[:] = False
         if old.key is not None and rows.key is not None:
             known |= leaks.find_keys(old.key, rows.key) >= 0
-        known |= copied_from(old.X, rows.X)
+        known |= bool(alike.mean() >= 0.9) and copied_from(old.X, rows.X)
         later = old.time is not None and rows.time is not None and rows.time.min() > old.time.max()
         # Rows with a changed feature have no twins, so they are recognised as a whole.
         if (
@@ -129,6 +131,14 @@ def _check_new(handle: Handle, history: History, rows: Dataset) -> None:
             f'"{handle.name}" already has {share}, by their key or their content, so they are not '
             "new data. Pass only rows that it has never had."
         )
+
+
+def _with_same_label(old: Dataset, rows: Dataset) -> NDArray[np.bool_]:
+    """The rows that have a twin with their own label. Next year's calendar has other labels."""
+    before, now = (
+        twin_of(old.X, r.X).astype(np.uint64) + row_fingerprints(r.labels) for r in (old, rows)
+    )
+    return np.isin(now, before)
 
 
 def _has_twins(rows: Dataset) -> bool:

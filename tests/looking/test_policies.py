@@ -299,3 +299,10 @@ def test_a_later_week_of_the_same_customers_is_new_data():
 
     assert seal(week(0)).add_holdout("next", week(1)).rows == 500
     assert seal(week(2), name="later").test.looks == 0
+
+
+def test_the_same_features_with_other_labels_are_new_data():
+    first = people().drop(columns="id").assign(y=people(seed=1).a)
+    assert (
+        hg.seal("s", first, "y").add_holdout("next", first.assign(y=people(seed=2).a)).rows == 500
+    )

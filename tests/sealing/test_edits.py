@@ -165,11 +165,13 @@ def test_what_cannot_be_recognised_is_withheld_or_a_conflict(edit):
     assert hg.load().test.looks == 1
 
 
-def test_gaps_filled_in_every_column_and_then_rescaled_keep_the_split():
+@pytest.mark.parametrize("name", ["s", "other"])
+def test_gaps_filled_in_every_column_and_then_rescaled_keep_the_split(name):
     frame = bundled("iris")
     frame.iloc[[3, 77], :4] = np.nan
     train, test = viewed_once(sealed(frame, False))
-    study = sealed(rescaled(frame.fillna(frame.median())), False)
+    with quietly():
+        study = sealed(rescaled(frame.fillna(frame.median())), False, name)
     assert_same_split(study, frame, train, test)
     assert_spent(study)
 
