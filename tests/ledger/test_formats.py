@@ -1,0 +1,41 @@
+"""A ledger of every released format opens whole, and goes on working. Never edit a dump."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import holdout_guard as hg
+from holdout_guard.ledger import schema
+from tests.cases import people, quietly
+
+
+@pytest.mark.parametrize("revision", schema.REVISIONS)
+def test_a_released_ledger_opens_whole_and_goes_on(revision, guard):
+    with closing(sqlite3.connect("old.db")) as database:
+        database.executescript((Path(__file__).parent / f"formats/{revision}.sql").read_text())
+    study = hg.load(ledger="old.db")
+    report = study.report().to_dict()
+    counts = [(h["looks"], h["replays"], h["refusals"], h["retired"]) for h in report["holdouts"]]
+    assert counts == [(3, 1, 1, True), (1, 0, 0, True), (0, 0, 0, False)]
+    assert report["estimate"]["score"] == 0.16666666666666666
+    assert [run["name"] for run in report["runs"]] == ["tree", "odd", "predictions"]
+    assert study.best().params["sizes"] == (2, 3)
+    assert "best threshold" in guard("show", "tree", "--ledger", "old.db").stdout
+
+    source = (
+        people(60)
+        .round(2)
+        .assign(kind=lambda f: pd.Categorical(f.id % 3), note=lambda f: "n" + f.id.astype(str))
+    )
+    X, y = study.train
+    assert X.assign(y=y).to_dict() == source.set_index("id").loc[X.index].to_dict()
+    assert study.test.score(np.zeros(12)).replay
+    again = hg.seal("s", source.assign(more=1), "y", ledger="old.db")
+    assert again.train[0].index.equals(X.index)
+    again.test.allow_reuse(reason="years later")
+    with quietly():
+        assert "viewed 4 times" in again.test.score(np.ones(12)).stamp
