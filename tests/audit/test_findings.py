@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from sklearn.feature_selection import SelectKBest
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import KFold
 
 import holdout_guard as hg
@@ -170,7 +170,7 @@ def test_new_runs_after_a_look_are_named_and_repeats_are_not():
     ("model", "code", "remedy"),
     [
         (tree(None), "overfit", "simpler model"),
-        (LogisticRegression(C=1e-9), "underfit", "flexible"),
+        (RidgeClassifier(alpha=1e9), "underfit", "flexible"),
     ],
 )
 def test_overfit_and_underfit_come_with_their_remedies(model, code, remedy):
@@ -192,8 +192,8 @@ def test_notes_on_the_method():
 
 def test_the_ranking_marks_near_ties_and_gives_the_winners_optimism():
     study = seal()
-    for c in (1e-9, 0.3, 1, 3):
-        study.run(f"C={c}").cross_validate(LogisticRegression(C=c))
+    for alpha in (1e9, 3, 1, 0.3):
+        study.run(f"alpha={alpha}").cross_validate(RidgeClassifier(alpha=alpha))
     report = study.report().to_dict()
     assert [run["like_winner"] for run in report["runs"]] == [None, True, True, False]
     assert 0 <= report["cv_optimism"] < 0.02

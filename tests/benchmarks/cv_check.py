@@ -17,7 +17,7 @@ from holdout_guard.evaluation.selection import corrected
 from tests.benchmarks.known_truth import problem_for
 
 MODELS = {
-    "logistic regression": [LogisticRegression(solver="liblinear", random_state=0)],
+    "logistic regression": [LogisticRegression()],
     "naive Bayes": [GaussianNB()],
     "full tree": [DecisionTreeClassifier(random_state=0)],
     "best of 6 trees": [
