@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from holdout_guard import __version__
-from holdout_guard.cli import demo, plan, reading
+from holdout_guard.cli import demo, plan, reading, terminal
 from holdout_guard.cli.options import ledger_option
 from holdout_guard.errors import BadInput, GuardError, LedgerError
 
@@ -21,7 +21,10 @@ class _Guard(click.Group):
 
 @click.group(
     cls=_Guard,
-    commands=[reading.report, reading.status, reading.runs, reading.show, demo.demo, plan.plan],
+    commands=[
+        *(reading.report, reading.status, reading.runs, reading.show, demo.demo, plan.plan),
+        *terminal.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="guard", message="%(prog)s %(version)s")
