@@ -1,6 +1,5 @@
 """A user's data, taken apart into features, labels, keys, groups and times, and checked."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
@@ -11,7 +10,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from holdout_guard.data import containers
-from holdout_guard.data.files import read_table
 from holdout_guard.data.times import instants
 from holdout_guard.errors import BadInput, suggest
 from holdout_guard.phrases import counted
@@ -37,6 +35,8 @@ class Dataset:
     """Each row's class code or number at its first seal, which is as secret as its label."""
     twins: NDArray[np.bool_] | None = None
     """The rows of a holdout that have a surprising twin among the training rows."""
+    spelling: Any = None
+    """A frame of the text that a file had for features and keys, where values do not give it."""
 
     def __len__(self) -> int:
         return containers.length(self.X)
@@ -53,7 +53,8 @@ class Dataset:
 
 
 def join(pieces: Sequence[Dataset]) -> Dataset:
-    """The rows of all, with the fields that they all have."""
+    """The rows of all, with the fields that they all have. Spellings are each piece's own."""
+    pieces = [replace(piece, spelling=None) for piece in pieces]
     shared = [name for name in pieces[0].named() if all(name in p.named() for p in pieces)]
     joined = {}
     for name in shared:
@@ -72,15 +73,6 @@ def columns_named(**arguments: Any) -> Columns:
     """Which of the arguments name a column."""
     names = {job: value for job, value in arguments.items() if is_name(value)}
     return Columns(**{job: v if isinstance(v, str) else int(v) for job, v in names.items()})
-
-
-def load(argument: str, data: Any, verbatim: tuple[Any, ...]) -> Any:
-    if isinstance(data, str | os.PathLike):
-        data = read_table(data, tuple(name for name in verbatim if is_name(name)))
-    data = containers.checked(argument, data)
-    if not containers.length(data):
-        raise BadInput(f"{argument} has no rows.")
-    return data
 
 
 def has_column(data: Any, name: Any) -> bool:

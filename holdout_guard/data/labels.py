@@ -1,5 +1,6 @@
 """Labels: which task they pose, their classes, and their codes."""
 
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Real
@@ -18,6 +19,7 @@ MOST_WHOLE_CLASSES = 20
 """A target of whole numbers with more distinct values than this is taken for regression."""
 MOST_CLASSES = 2000
 _AFFIRMATIVE = {"1", "1.0", "true", "t", "yes", "y", "positive", "pos"}
+_NEGATIVE = {"0", "0.0", "false", "f", "no", "n", "negative", "neg"}
 
 
 def numbers(values: NDArray[Any]) -> NDArray[np.float64] | None:
@@ -107,3 +109,30 @@ def respelt(known: Sequence[Label], other: Sequence[Label]) -> list[Label]:
         return new
     spellings = {str(label).strip().strip(".").casefold() for label in known}
     return [label for label in new if str(label).strip().strip(".").casefold() in spellings]
+
+
+def meant_by(text: str, classes: Sequence[Label]) -> Label | None:
+    """The class that a text stands for, if it has only one reading. The strictest one counts."""
+    spelt, number = _plain(text), _number(text)
+    forms = [_plain(label) for label in classes]
+    readings = [
+        [str(label) == text for label in classes],
+        [form == spelt for form in forms],
+        [number is not None and _number(label) == number for label in classes],
+    ]
+    if len(classes) == 2 and _AFFIRMATIVE & set(forms) and _NEGATIVE & set(forms):
+        answer = spelt if number is None else str(number)
+        readings += [[f in s and answer in s for f in forms] for s in (_AFFIRMATIVE, _NEGATIVE)]
+    fits = next((reading for reading in readings if any(reading)), [])
+    return classes[fits.index(True)] if sum(fits) == 1 else None
+
+
+def _plain(label: Label) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+
+
+def _number(label: Label) -> float | None:
+    try:
+        return float(label)
+    except ValueError:
+        return None

@@ -1,5 +1,6 @@
 """A time column as numbers that sort as its instants do."""
 
+import re
 import warnings
 from typing import Any
 
@@ -12,6 +13,16 @@ from holdout_guard.data.containers import as_array
 from holdout_guard.errors import BadInput
 
 _WAY_ON = "Convert it first: pandas.to_datetime(column, format=...)."
+_YEAR_LAST = r"^(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)(?:,?[ T]+(.*))?$"
+_HAS_YEAR = re.compile(r"\d{4}|^\d\d?[- ][A-Za-z]{3,9}[- ]\d\d\b")
+
+
+class EitherOrder(Exception):
+    """Every date could be day-first or month-first."""
+
+
+class NoDate(Exception):
+    """Its argument is the first text that is not a date."""
 
 
 def instants(vector: Any) -> NDArray[Any]:
@@ -27,27 +38,67 @@ def instants(vector: Any) -> NDArray[Any]:
         return np.asarray(values, dtype=np.float64 if values.dtype.kind == "f" else np.int64)
     if values.dtype.kind == "m":
         return np.asarray(values, dtype="timedelta64[us]").astype(np.int64)
-    moments = pd.to_datetime(values, utc=True) if values.dtype.kind == "M" else _parse(values)
+    try:
+        moments = pd.to_datetime(values if values.dtype.kind == "M" else parse(values)[0], utc=True)
+    except EitherOrder:
+        raise BadInput(f"The dates in time could be day-first or month-first. {_WAY_ON}") from None
+    except NoDate:
+        raise BadInput(
+            f"time holds values that are not numbers or dates in one format. {_WAY_ON}"
+        ) from None
     return np.asarray(moments.dt.tz_localize(None), dtype="datetime64[us]").astype(np.int64)
 
 
-def _parse(values: Any) -> Any:
-    texts = values.astype(str).str.strip()
-    if (iso := _read(texts, "ISO8601")) is not None:
-        return iso
+def parse(values: Any, day_first: bool | None = None) -> tuple[Any, str | None]:
+    """Dates in any usual spelling as instants in UTC, and what was assumed to read them."""
+    codes, distinct = pd.factorize(values.astype(str).str.strip())
+    texts, note = pd.Series(distinct), None
+    moments = _read(texts, "ISO8601")
+    if moments.isna().any() and re.match(_YEAR_LAST, texts.iloc[0]):
+        moments, note = _year_last(texts, day_first)
+    elif moments.isna().any():
+        moments = _spelt_out(texts.where(texts.astype(object).map(_HAS_YEAR.search).notna()))
+    if moments.isna().any():
+        raise NoDate(texts[moments.isna()].iloc[0])
+    return pd.Series(moments.dt.tz_localize(None).dt.as_unit("us").to_numpy()[codes]), note
+
+
+def _year_last(texts: Any, day_first: bool | None) -> tuple[Any, str | None]:
+    """One order for the whole column: pandas would choose for each date on its own."""
+    first, second, year, clock = (part for _, part in texts.str.extract(_YEAR_LAST).items())
+
+    def read(year: Any, month: Any, day: Any) -> Any:
+        century = np.where(year.str.len() > 2, "", np.where(year.fillna("") < "69", "20", "19"))
+        dates = century.astype(object) + year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2)
+        timed = dates + (" " + clock).fillna("")
+        return _spelt_out(timed.where(_read(dates, "%Y-%m-%d").notna()))
+
+    readings = {True: read(year, second, first), False: read(year, first, second)}
+    if day_first is not None:
+        return readings[day_first], None
+    day_first = bool(readings[True].count() >= readings[False].count())
+    chosen, other = readings[day_first], readings[not day_first]
+    if other.notna().all() and not other.equals(chosen):
+        raise EitherOrder
+    if chosen.notna().all() and (year.str.len() == 2).all():
+        # 24/01/31 may begin with its year. If so, the other reading scatters it over decades.
+        early = read(first.str.zfill(2), second, year)
+        if early.notna().all() and early.max() - early.min() < chosen.max() - chosen.min():
+            return early, "year-first dates"
+    return chosen, "day-first dates" if day_first else "month-first dates"
+
+
+def _spelt_out(texts: Any) -> Any:
+    """Dates whose order is not in doubt. The first one's format is quick, where it fits."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        formats = {guess_datetime_format(texts.iloc[0], dayfirst=first) for first in (False, True)}
-    # A year that comes first is followed by the month.
-    formats = {f for f in formats if f and not (f.startswith("%Y") and f[3:5] == "%d")}
-    readings = [moments for f in formats if (moments := _read(texts, f)) is not None]
-    if not readings:
-        raise BadInput(f"time holds values that are not numbers or dates in one format. {_WAY_ON}")
-    if not readings[0].equals(readings[-1]):
-        raise BadInput(f"The dates in time could be day-first or month-first. {_WAY_ON}")
-    return readings[0]
+        guessed = guess_datetime_format(str(texts.iloc[0]))
+        # A year that comes first is followed by the month.
+        swapped = not guessed or re.match("%Y.%d", guessed)
+        moments = _read(texts, "ISO8601" if swapped else guessed)
+        rest = moments.isna() & ~texts.fillna("").str.match(_YEAR_LAST)
+        return moments.fillna(_read(texts[rest], "mixed")) if rest.any() else moments
 
 
 def _read(texts: Any, format_: str) -> Any:
-    moments = pd.to_datetime(texts, format=format_, utc=True, errors="coerce")
-    return None if moments.isna().any() else moments
+    return pd.to_datetime(texts, format=format_, utc=True, errors="coerce").dt.as_unit("us")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from holdout_guard import events as ev
-from holdout_guard.data import dataset, kinship, labels, leaks, splits
+from holdout_guard.data import containers, dataset, kinship, labels, leaks, sources, splits
 from holdout_guard.data.dataset import Dataset
 from holdout_guard.data.fingerprints import row_fingerprints, value_hashes
 from holdout_guard.data.twins import copied_from, surprising_twins, twin_of
@@ -18,7 +18,7 @@ from holdout_guard.history import History, HoldoutState
 from holdout_guard.ledger.vault import Encrypted
 from holdout_guard.phrases import counted
 from holdout_guard.policy import PolicyRequest
-from holdout_guard.records import HoldoutSpec, Leaks
+from holdout_guard.records import Columns, HoldoutSpec, Leaks
 from holdout_guard.sealing import editions, recognition
 from holdout_guard.sealing.intake import check_spelling, source_digest, unpair, with_earlier_columns
 from holdout_guard.sealing.marks import marks_of, rows_mark
@@ -56,14 +56,22 @@ def _gather(handle: Handle, data: Any, target: Any) -> Dataset:
     if target is None:
         data, target = unpair(data)
     name = columns.target if columns.target is not None else getattr(handle.train.y, "name", None)
-    data = dataset.load("the new data", data, (name if target is None else target, columns.key))
+    named = replace(columns, target=target if dataset.is_name(target) else name)
+    template = handle.train.X
+    loaded = sources.load("the new data", data, named, containers.column_names(template))
+    data, argument = loaded.data, loaded.path or "the new data"
     if target is None and (columns.target is not None or dataset.has_column(data, name)):
         target = name
     jobs = with_earlier_columns({"key": None, "groups": None, "time": None}, columns, data)
-    rows = dataset.gather("the new data", data, target, **jobs)
-    rows = dataset.conform("the new data", rows, handle.train.X)
+    rows = dataset.gather(argument, data, target, **jobs)
+    rows = dataset.conform(argument, replace(rows, spelling=loaded.spelling), template)
+    if rows.time is not None and _is_number(rows.X, columns) != _is_number(template, columns):
+        raise BadInput(
+            f"The time column {columns.time!r} holds dates on one side and numbers on the other, "
+            f"in the study and in {argument}. Write both in the same way."
+        )
     if problem.task != "regression":
-        check_spelling("the new data", problem.classes, rows)
+        check_spelling(argument, problem.classes, rows)
     unknown = int((labels.truth_of(rows.labels, problem) < 0).sum())
     if unknown and problem.task == "binary":
         raise BadInput(
@@ -71,6 +79,12 @@ def _gather(handle: Handle, data: Any, target: Any) -> Dataset:
             f"{list(problem.classes)}."
         )
     return rows
+
+
+def _is_number(X: Any, columns: Columns) -> bool:
+    """Whether the time column holds plain numbers."""
+    present = columns.time in containers.column_names(X)
+    return present and containers.as_array(X[columns.time]).dtype.kind in "iuf"
 
 
 def _prepare(

@@ -1,7 +1,7 @@
 """The data of one call to `seal`: its rows, and a ready-made test set or reserve."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from holdout_guard.data import containers, dataset, labels, packing
 from holdout_guard.data.dataset import Dataset, is_name
+from holdout_guard.data.sources import load
 from holdout_guard.data.splits import RESERVE, TEST, TRAIN
 from holdout_guard.errors import BadInput
 from holdout_guard.problem import Label
@@ -53,16 +54,25 @@ def source_digest(*pieces: tuple[int, Dataset]) -> str:
 
 def take_in(sources: dict[int, Any], jobs: dict[str, Any], before: Columns) -> Intake:
     """`jobs` has the target, key, groups and time. One left out keeps its earlier column."""
-    verbatim = (jobs["target"], before.key if jobs["key"] is None else jobs["key"])
     pairs = {side: unpair(data) if side else (data, None) for side, data in sources.items()}
-    loaded = {side: dataset.load(ARGUMENTS[side], X, verbatim) for side, (X, _) in pairs.items()}
-    jobs = with_earlier_columns(jobs, before, loaded[TRAIN])
+    earlier = {job: getattr(before, job) if given is None else given for job, given in jobs.items()}
+    first = load(ARGUMENTS[TRAIN], sources[TRAIN], dataset.columns_named(**earlier))
+    names = containers.column_names(first.data)
+    files = {
+        side: load(ARGUMENTS[side], X, first.columns, names) if side else first
+        for side, (X, _) in pairs.items()
+    }
+    loaded = {side: file.data for side, file in files.items()}
+    jobs = {job: getattr(first.columns, job) if is_name(v) else v for job, v in jobs.items()}
+    jobs = with_earlier_columns(jobs, first.columns, first.data)
     pieces: dict[int, Dataset] = {}
     for side, data in loaded.items():
         own = {job: _share(job, jobs[job], loaded, side) for job in ("key", "groups", "time")}
         target = jobs["target"] if side == TRAIN else _target(side, data, pairs[side][1], jobs)
-        piece = dataset.gather(ARGUMENTS[side], data, target, **own)
-        pieces[side] = dataset.conform(ARGUMENTS[side], piece, pieces[TRAIN].X) if side else piece
+        argument = files[side].path or ARGUMENTS[side]
+        piece = dataset.gather(argument, data, target, **own)
+        piece = replace(piece, spelling=files[side].spelling)
+        pieces[side] = dataset.conform(argument, piece, pieces[TRAIN].X) if side else piece
     intake = Intake(pieces, dataset.columns_named(**jobs))
     if len(pieces) > 1 and intake.rows.key is not None:
         dataset.check_keys(intake.rows.key, "the data, taken with its holdouts,")

@@ -1,0 +1,1 @@
+"""Tables in files: read as people save them, and written with their cells as they came."""

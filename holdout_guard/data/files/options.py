@@ -1,0 +1,39 @@
+"""What the user may say of a file, and the limits on its size."""
+
+from dataclasses import dataclass
+
+from holdout_guard.errors import BadInput
+
+MOST_BYTES = 4 * 2**30
+MOST_COLUMNS = 100_000
+MOST_CELLS = 10**9
+
+
+@dataclass(frozen=True)
+class Options:
+    """What is left out is worked out from the file."""
+
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    header_row: int | None = None
+    """Counted from 1. 0 says that there is none."""
+    sheet: str | None = None
+    day_first: bool | None = None
+
+
+class Unclear(BadInput):
+    """The file has more than one reading. The message names the flag that chooses."""
+
+
+def check_size(size: float = 0, rows: int = 0, columns: int = 0) -> None:
+    for found, most, limit in (
+        (size, MOST_BYTES, f"{MOST_BYTES // 2**30} GiB unpacked"),
+        (columns, MOST_COLUMNS, f"{MOST_COLUMNS:,} columns"),
+        (rows * columns, MOST_CELLS, f"{MOST_CELLS:,} cells"),
+    ):
+        if found > most:
+            raise BadInput(
+                f"it is beyond the limit of {limit}. Seal a table of keys and labels alone, and "
+                "keep the features beside it."
+            )

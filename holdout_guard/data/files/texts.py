@@ -1,0 +1,71 @@
+"""Columns of cell text, as Arrow arrays: tidying them, and making them from values."""
+
+import datetime as dt
+import json
+import unicodedata
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Texts = Any
+TEXT = pa.large_string()
+
+
+def of_strings(strings: Iterable[str | None]) -> Texts:
+    return pa.array(list(strings), TEXT)
+
+
+def scalar(text: str | None) -> Any:
+    return pa.scalar(text, TEXT)
+
+
+def tidy(cells: Texts) -> Texts:
+    """Without the spaces around them, and with each accent joined to its letter."""
+    cells = pc.utf8_trim(cells, " \t\r\n\0\xa0\u200b\u202f\u3000\ufeff")
+    return beyond_ascii(cells, lambda text: unicodedata.normalize("NFC", text))
+
+
+def beyond_ascii(cells: Texts, change: Callable[[str], str]) -> Texts:
+    """`change` is called once for each distinct cell that is not plain ASCII."""
+    special = pc.invert(pc.string_is_ascii(cells)).fill_null(False)
+    if not pc.any(special).as_py():
+        return cells
+    distinct = cells.filter(special).dictionary_encode()
+    changed = of_strings(map(change, distinct.dictionary.to_pylist()))
+    return pc.replace_with_mask(cells, special, changed.take(distinct.indices))
+
+
+def without(cells: Texts, gaps: Iterable[str]) -> Texts:
+    """Null in place of each of the `gaps`."""
+    return pc.if_else(pc.is_in(cells, of_strings(gaps)), scalar(None), cells)
+
+
+def of_series(column: Any) -> Texts:
+    """Each value in its shortest exact form: 1 and not 1.0. A missing one is empty."""
+    if isinstance(column.dtype, pd.CategoricalDtype | pd.SparseDtype):
+        column = pd.Series(np.asarray(column))
+    if column.dtype.kind in "iuf" or isinstance(column.dtype, pd.StringDtype):
+        values = pa.array(column.astype("float32") if column.dtype == "float16" else column)
+        cells = values.cast(TEXT).fill_null("")
+        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    if column.dtype.kind in "bmM":
+        return of_strings(column.astype(str).where(column.notna(), "").tolist())
+    return of_strings(map(of_value, column.astype(object).where(column.notna(), None)))
+
+
+def of_value(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=of_value)
+    if isinstance(value, dt.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else str(value)

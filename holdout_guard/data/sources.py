@@ -1,0 +1,52 @@
+"""The data of a call as a container of rows, whether it was given as one or as a file."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from holdout_guard.data import containers
+from holdout_guard.data.files.frames import frame_of
+from holdout_guard.data.files.options import Options, Unclear
+from holdout_guard.data.files.reading import read_table
+from holdout_guard.data.files.table import Table
+from holdout_guard.errors import BadInput
+from holdout_guard.records import Columns
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    data: Any
+    columns: Columns
+    """The jobs' columns under the names that they have in `data`."""
+    spelling: Any = None
+    path: str | None = None
+
+
+def load(argument: str, data: Any, jobs: Columns, like: Sequence[Any] | None = None) -> Loaded:
+    """A file's columns are found whatever their case. With `like`, they take those names."""
+    if isinstance(data, Table):
+        loaded = _from_table(data, jobs, like)
+    elif isinstance(data, str | os.PathLike):
+        wanted = [str(name) for name in vars(jobs).values() if name is not None]
+        try:
+            loaded = _from_table(read_table(data, Options(), wanted), jobs, like)
+        except Unclear as error:
+            raise BadInput(
+                f"{error} Those flags belong to the guard command. In Python, read the file with "
+                "pandas and pass the frame."
+            ) from None
+    else:
+        loaded = Loaded(containers.checked(argument, data), jobs)
+    if not containers.length(loaded.data):
+        raise BadInput(f"{loaded.path or argument} has no rows.")
+    return loaded
+
+
+def _from_table(table: Table, jobs: Columns, like: Sequence[Any] | None) -> Loaded:
+    named = {job: name for job, name in vars(jobs).items() if name is not None}
+    if like is None:
+        found = {job: table.find(name) for job, name in named.items()}
+        jobs = Columns(**named | {job: name for job, name in found.items() if name is not None})
+    frame, spelling = frame_of(table, jobs, () if like is None else [*like, *named.values()])
+    return Loaded(frame, jobs, spelling, str(table.path))
