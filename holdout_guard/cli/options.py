@@ -43,18 +43,57 @@ def echo(text: str) -> None:
 
 def save(text: str, path: Path, records: Iterable[Path]) -> None:
     """All or nothing, and never over one of the `records`."""
-    if path.exists() and any(record.exists() and path.samefile(record) for record in records):
+    check_output(path, records)
+    replace_file((text.rstrip("\n") + "\n").encode(), path)
+
+
+def check_output(path: Path, records: Iterable[Path], sources: Iterable[Path] = ()) -> None:
+    """Refuse a path that cannot or must not be written. The records need not exist yet."""
+    sqlite = ("", "-wal", "-shm", "-journal")
+    if any(_same(path, f"{record}{ending}") for record in records for ending in sqlite):
         raise BadInput(f"{path} is the ledger itself, or its witness. Name another file.")
-    content = text.rstrip("\n") + "\n"
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    if any(_same(path, source) for source in sources):
+        raise BadInput(f"{path} is the source, which is never overwritten. Name another file.")
     try:
-        if path.exists() and not path.is_file():
-            path.write_text(content, encoding="utf-8")  # A device or a pipe cannot be replaced.
-            return
-        draft.write_text(content, encoding="utf-8")
-        draft.replace(target)
+        if path.is_dir():
+            raise BadInput(f"Cannot write {path}: it is a folder. Name a file.")
+        if not _is_stream(path):
+            _draft(path).touch()
+            _draft(path).unlink()
     except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def replace_file(content: bytes, path: Path) -> None:
+    """All or nothing."""
+    draft = _draft(path)
+    try:
+        if _is_stream(path):
+            path.write_bytes(content)
+            return
+        draft.write_bytes(content)
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(os.path.realpath(path))
+    except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
         if os.path.lexists(draft):
             draft.unlink()
-        raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _draft(path: Path) -> Path:
+    target = Path(os.path.realpath(path))
+    return target.with_name(f".{target.name}.{os.getpid()}")
+
+
+def _is_stream(path: Path) -> bool:
+    """A device or a pipe cannot be replaced."""
+    return path.exists() and not path.is_file()
+
+
+def _same(path: Path, other: Path | str) -> bool:
+    try:
+        return path.samefile(other)
+    except OSError:
+        return os.path.realpath(path) == os.path.realpath(other)

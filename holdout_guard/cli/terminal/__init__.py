@@ -2,4 +2,9 @@
 
 import click
 
-COMMANDS: list[click.Command] = []
+from holdout_guard.cli.terminal import recording, scoring, sealing
+
+COMMANDS: list[click.Command] = [
+    *(sealing.seal, sealing.add, scoring.features, scoring.score),
+    *(recording.log_cv, recording.reuse, recording.declare),
+]

@@ -1,0 +1,129 @@
+"""Which row of a predictions file belongs to which row of the holdout."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from holdout_guard.data.files import names
+from holdout_guard.data.files.table import Table
+from holdout_guard.errors import BadInput
+from holdout_guard.phrases import counted
+
+Positions = NDArray[np.int64]
+_COUNTERS = ("id", "key", "index", "row", "rowid", "rownumber", "n", "no")
+
+
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """A holdout's keys, under each text by which a file may give them."""
+
+    name: str
+    spellings: list[Any]
+    """Series of text: as `guard features` writes them, and as their values read."""
+
+    @cached_property
+    def _loose(self) -> Any:
+        return pd.Index(self.spellings[-1].map(_loosely))
+
+    def places(self, table: Table, column: Any) -> Positions:
+        """The holdout's row for each cell, or -1."""
+        cells = table.cells(column).to_pandas()
+        found = np.full(len(cells), -1)
+        for own in map(pd.Index, self.spellings):
+            if own.is_unique:
+                found = np.where(found < 0, own.get_indexer(cells), found)
+        # Other programs write 007 as 7, 7 as 7.0, and 100000 as 1e+05.
+        if (found < 0).any() and self._loose.is_unique:
+            rest = cells[found < 0].str.replace(r",(0{1,2})$", r".\1", regex=True).map(_loosely)
+            found[found < 0] = self._loose.get_indexer(rest)
+        return found
+
+
+def _loosely(key: str) -> str:
+    if grouped := re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", key):
+        return grouped[0].replace(",", "")
+    if whole := re.fullmatch(r"\+?0*(\d+)(\.0*)?", key):
+        return whole[1]
+    if re.fullmatch(r"-?[\d]*\.?\d+([eE][-+]\d{1,3})?", key) and abs(float(key)) < 2**53:
+        return repr(float(key)).removesuffix(".0")
+    return re.sub(r"[ T]00:00:00$", "", key)
+
+
+def align(
+    table: Table, keys: Keys | None, rows: int, free: list[Any]
+) -> tuple[Positions, list[Any]]:
+    """The file's row for each of the holdout's, and the `free` columns that tell rows apart."""
+    column = None if keys is None else _key_column(table, keys, free)
+    counters = [name for name in free if name != column and _is_counter(table, name)]
+    if keys is not None and column is not None:
+        return _by_key(table, keys, column, rows), [column, *counters]
+    if table.rows != rows:
+        raise BadInput(
+            f"{table.path} has {counted(table.rows, 'prediction')}, and the holdout "
+            f"{counted(rows, 'row')}. Predict each row that guard features writes."
+        )
+    for name in counters:
+        numbers = table.column(name).values.to_numpy()
+        if not any(np.array_equal(numbers, np.arange(rows) + first) for first in (0, 1)):
+            fact = (
+                "the study has no key" if keys is None else f"they are not those of {keys.name!r}"
+            )
+            raise BadInput(
+                f"The column {name!r} of {table.path} looks like keys, but {fact}. Leave it out, "
+                "and keep the rows in the order of guard features."
+            )
+    table.say(*["no key, so the rows are in the order of guard features"] * (keys is not None))
+    return np.arange(rows), counters
+
+
+def _key_column(table: Table, keys: Keys, free: list[Any]) -> Any:
+    """By its name, or else by holding mostly the holdout's keys, each once."""
+    if (named := names.find(keys.name, free)) is not None:
+        return named
+    for name in free if len(free) > 1 else ():
+        places = keys.places(table, name)
+        matched = len(np.unique(places[places >= 0]))
+        if matched == table.rows or (matched > table.rows / 2 and not _counts_up(table, name)):
+            table.say(f"{name!r} as the key {keys.name!r}")
+            return name
+    return None
+
+
+def _counts_up(table: Table, name: Any) -> bool:
+    cells = table.cells(name).to_pylist()
+    return any(cells == [str(n + first) for n in range(len(cells))] for first in (0, 1))
+
+
+def _is_counter(table: Table, name: Any) -> bool:
+    if len(table.names) == 1:
+        return False
+    nameless = str(name).startswith(names.UNNAMED)
+    first = not table.headed and name == table.names[0] and _counts_up(table, name)
+    return nameless or first or names.folded(name) in _COUNTERS
+
+
+def _by_key(table: Table, keys: Keys, column: Any, rows: int) -> Positions:
+    places, cells = keys.places(table, column), table.cells(column).to_pandas()
+    counts = np.bincount(places[places >= 0], minlength=rows)
+    cases = {
+        "missing": keys.spellings[0][counts == 0],
+        "repeated": keys.spellings[0][counts > 1],
+        "extra, and not in the holdout": cells[places < 0],
+    }
+    faults = [
+        f"{counted(len(which), 'key')} {fault} ({', '.join(map(repr, which[:3]))}"
+        f"{', ...' * (len(which) > 3)})"
+        for fault, which in cases.items()
+        if len(which)
+    ]
+    if faults:
+        raise BadInput(
+            f"The column {column!r} of {table.path} has {'; '.join(faults)}. Predict each of the "
+            f"{rows:,} rows that guard features writes, once."
+        )
+    return np.argsort(places)

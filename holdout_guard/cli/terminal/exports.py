@@ -1,0 +1,116 @@
+"""A study's rows as the columns of a file, and the paths that they may be written to."""
+
+import io
+import math
+from collections.abc import Iterable
+from contextlib import redirect_stderr
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from holdout_guard.cli.options import check_output
+from holdout_guard.data import containers
+from holdout_guard.data.dataset import Dataset
+from holdout_guard.data.files import frames, names, options, texts, writing
+from holdout_guard.data.files.grid import has_header
+from holdout_guard.data.files.reading import read_table
+from holdout_guard.data.files.table import Column, Table
+from holdout_guard.errors import BadInput
+from holdout_guard.handle import Handle
+from holdout_guard.ledger import witness
+from holdout_guard.ledger.location import locate
+from holdout_guard.study import Study
+
+
+def handle_of(study: Study) -> Handle:
+    """For what a file needs and the Python interface leaves out: keys, spellings and classes."""
+    return study._handle
+
+
+def check(output: Path, ledger: str | None, sources: Iterable[Path] = ()) -> None:
+    path = locate(ledger)
+    check_output(output, (path, *witness.files(path)), sources)
+    writing.format_of(output)
+
+
+def check_not_data(output: Path, handle: Handle) -> None:
+    """The ledger does not know the source's path, so a file is judged by what it holds."""
+    if not output.is_file():
+        return
+    target = handle.sealed.edition.columns.target
+    target = getattr(handle.train.y, "name", None) if target is None else target
+    wanted = [] if target is None else [str(target)]
+    try:
+        with redirect_stderr(io.StringIO()):
+            table = read_table(output, options.Options(), wanted, lambda g: has_header(g, wanted))
+    except BadInput:
+        return
+    width = len(containers.layout(handle.train.X))
+    unnamed = not table.headed and len(table.names) > width and table.rows > 1
+    if unnamed or table.rows >= handle.sealed.split.rows or names.find(target, table.names):
+        raise BadInput(
+            f'{output} seems to hold labels or rows of "{handle.name}", and data is never '
+            "overwritten. Name another file, or delete that one first."
+        )
+
+
+def training_columns(study: Study, table: Table) -> dict[str, Column]:
+    """With key and target, in the order of the source."""
+    handle = handle_of(study)
+    train, jobs = handle.train, handle.sealed.edition.columns
+    source, text = frames.labels_of(table, jobs.target), None
+    if source.text is not None:
+        # Sealed labels have no spelling in the ledger, so each label takes its first in the file.
+        firsts = source.values.drop_duplicates()
+        text = source.text.take(firsts.index[pd.Index(firsts).get_indexer(train.y)].to_numpy())
+    columns = columns_of(train, jobs.key) | {str(jobs.target): Column(train.y, text)}
+    return {str(name): columns[str(name)] for name in table.names}
+
+
+def columns_of(rows: Dataset, key: Any) -> dict[str, Column]:
+    """The key, and then the features."""
+    frame = _as_frame(rows.X)
+    values = [(str(name), column) for name, column in frame.items()]
+    if rows.key is not None and key_name(rows, key) not in dict(values):
+        values.insert(0, (key_name(rows, key), pd.Series(rows.key)))
+    elif rows.key is None:
+        levels = [n for n in frame.index.names if n is not None and n not in frame.columns]
+        values[:0] = [(str(n), pd.Series(frame.index.get_level_values(n))) for n in levels]
+    if len(dict(values)) < len(values):
+        raise BadInput("Two of the study's columns have one name. Rename one, and seal again.")
+    spelling = {} if rows.spelling is None else dict(rows.spelling.items())
+    return {name: Column(column, _text(spelling.get(name))) for name, column in values}
+
+
+def key_name(rows: Dataset, key: Any) -> str:
+    if key is None and containers.is_pandas(rows.X):
+        key = rows.X.index.name
+    return "key" if key is None else str(key)
+
+
+def _text(spelling: Any) -> texts.Texts | None:
+    return None if spelling is None else pa.chunked_array(pa.array(spelling)).combine_chunks()
+
+
+def _as_frame(X: Any) -> Any:
+    """Whatever was sealed from Python. An array's rows are flattened into x1, x2 and so on."""
+    if containers.is_polars(X):
+        X = X.to_pandas()
+    if containers.is_pandas(X):
+        return X if containers.is_frame(X) else X.to_frame("x1" if X.name is None else X.name)
+    if isinstance(X, list | tuple):
+        nested = all(isinstance(row, list | tuple | np.ndarray | dict) for row in X)
+        frame = pd.DataFrame([r if isinstance(r, dict) else list(r) for r in X] if nested else X)
+    else:
+        width = math.prod(X.shape[1:])
+        if width > options.MOST_COLUMNS or width * X.shape[0] > options.MOST_CELLS:
+            raise BadInput(
+                f"The rows have the shape {X.shape}, too large for a table. Take them in Python: "
+                "holdout_guard.load().test.features()"
+            )
+        frame = pd.DataFrame(X.toarray() if sparse.issparse(X) else X.reshape(len(X), width))
+    return frame.rename(columns=lambda name: f"x{name + 1}" if isinstance(name, int) else name)

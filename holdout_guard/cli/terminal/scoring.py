@@ -1,0 +1,116 @@
+"""`guard features` and `guard score`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from holdout_guard.cli.options import as_json, echo, format_option, ledger_option, replace_file
+from holdout_guard.cli.terminal.flags import FILE, file_options, holdout_option, study_option
+from holdout_guard.cli.terminal.wording import Command, flags_for
+
+if TYPE_CHECKING:
+    from holdout_guard.data.files.options import Options
+    from holdout_guard.result import Result
+
+
+@click.command(cls=Command, epilog="\b\nExample: guard features -o features.csv")
+@study_option
+@holdout_option
+@click.option(
+    "-o", "--output", type=FILE, required=True, help="A .csv, .tsv, .jsonl or .parquet file."
+)
+@ledger_option
+def features(study: str | None, holdout: str, output: Path, ledger: str | None) -> None:
+    """Write a holdout's rows, without their labels.
+
+    The key comes first. This is recorded, but it is not a look.
+    """
+    from dataclasses import replace
+
+    import holdout_guard as hg
+    from holdout_guard import stored
+    from holdout_guard.cli.terminal import exports
+    from holdout_guard.data.files.writing import content_for
+    from holdout_guard.looking.access import Access
+    from holdout_guard.phrases import counted, title
+
+    loaded = hg.load(study, ledger=ledger)
+    sealed, handle = loaded.holdout(holdout), exports.handle_of(loaded)
+    exports.check(output, ledger)
+    exports.check_not_data(output, handle)
+    view = Access(handle, holdout).view()
+    rows = replace(stored.features(handle.ledger, view.part), X=sealed.features())
+    columns = exports.columns_of(rows, handle.sealed.edition.columns.key)
+    replace_file(content_for(output, columns), output)
+    order = "in this order" if rows.key is None else f"each with its {next(iter(columns))}"
+    reason = ' --reason "..."' * (holdout == "reserve")
+    click.echo(
+        f"Wrote {counted(len(rows), 'row')} of the {title(view.state.spec)} to {output}, without "
+        f"labels.\nPredict them, {order}, and then: "
+        f"guard score predictions.csv{flags_for(study, holdout)}{reason}",
+        err=True,
+    )
+
+
+@click.command(
+    cls=Command,
+    epilog='\b\nExample: guard score predictions.csv --run forest --reason "final estimate"',
+)
+@click.argument("file", type=FILE)
+@study_option
+@holdout_option
+@click.option("--run", metavar="NAME", help="The run that made them, as named to guard log-cv.")
+@click.option("--reason", metavar="TEXT", help="Why you look. The reserve needs one.")
+@click.option("--column", metavar="COL", help="The predictions, where several could be.")
+@file_options(dates=False)
+@format_option("json")
+@ledger_option
+def score(
+    file: Path,
+    study: str | None,
+    holdout: str,
+    run: str | None,
+    reason: str | None,
+    column: str | None,
+    reading: "Options",
+    format_: str,
+    ledger: str | None,
+) -> None:
+    """Score a file of predictions. This is a look.
+
+    FILE has the key and a prediction in any row order, or predictions alone in the order of
+    `guard features`. Probabilities may stand beside the labels or in their place. The same
+    predictions again are a free replay, and a faulty file spends nothing.
+    """
+    import holdout_guard as hg
+    from holdout_guard.cli.terminal.exports import handle_of
+    from holdout_guard.cli.terminal.submission import Submission
+    from holdout_guard.errors import suggest, warn
+    from holdout_guard.looking.access import Access
+
+    loaded = hg.load(study, ledger=ledger)
+    sealed, handle = loaded.holdout(holdout), handle_of(loaded)
+    access = Access(handle, holdout)
+    with access.free_of_charge("score"):
+        view = access.view()
+        submission = Submission(access.features(view), handle.sealed.edition.columns, view.problem)
+        predictions, proba = submission.read(file, reading, column)
+    logged = [each.name for each in loaded.runs if each.cv]
+    result = sealed.score(predictions, proba=proba, reason=reason, run=run)
+    if result.replay:
+        click.echo("These predictions were scored before, so no look was spent.", err=True)
+    elif run and logged and run not in logged:
+        warn(f"The run {run!r} has no CV scores to check this one against. {suggest(run, logged)}")
+    if format_ == "json":
+        head = {"study": loaded.name, "holdout": holdout, "metric": view.problem.metric}
+        echo(as_json(head | _as_dict(result)))
+    else:
+        echo(str(result))
+
+
+def _as_dict(result: "Result") -> dict[str, Any]:
+    from holdout_guard.parameters import plain, store
+
+    fields = ("score", "interval", "metrics", "replay", "stamp")
+    return {name: plain(store(getattr(result, name))) for name in fields}
