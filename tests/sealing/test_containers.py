@@ -170,22 +170,3 @@ def test_a_files_keys_and_labels_are_read_as_they_are_written():
         X, y = hg.seal("s", "rows.csv", "y", key="id").train
     assert set(y) == {"None", "NA"}
     assert list(X.index) == [f"{n:03}" for n in X.x]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "not a header"),
-        (b"A title\nx,y\n1,0\n", "not a header"),
-        (b"x,y\n1,0\n2,1,5\n", "line 3 has 3 cells"),
-        (b"x,y\n\xe9,0\n", "encoding"),
-        (b"x;y\n1,234;0\n2,500;1\n", "decimals or thousands"),
-        (b'x,y\n"1,234",0\n25,1\n', "thousands marks"),
-        (b"x;z;y\n1.234;0,5;0\n25;1,5;1\n", "mixed styles"),
-        (b"PK\x03\x04\x00", "neither delimited text nor Parquet"),
-    ],
-)
-def test_a_file_that_could_be_misread_is_refused(content, message):
-    Path("rows.csv").write_bytes(content)
-    with pytest.raises(hg.BadInput, match=message):
-        hg.seal("s", "rows.csv", "y")

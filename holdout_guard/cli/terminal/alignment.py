@@ -15,14 +15,15 @@ from holdout_guard.errors import BadInput
 from holdout_guard.phrases import counted
 
 Positions = NDArray[np.int64]
-_COUNTERS = ("id", "key", "index", "row", "rowid", "rownumber", "n", "no")
+_COUNTERS = ("id", "key", "index", "row", "rowid", "rownumber")
 
 
 @dataclass(frozen=True, eq=False)
 class Keys:
     """A holdout's keys, under each text by which a file may give them."""
 
-    name: str
+    name: str | None
+    """None for a pandas index without a name, which `guard features` does not write."""
     spellings: list[Any]
     """Series of text: as `guard features` writes them, and as their values read."""
 
@@ -54,49 +55,56 @@ def _loosely(key: str) -> str:
     return re.sub(r"[ T]00:00:00$", "", key)
 
 
-def align(
-    table: Table, keys: Keys | None, rows: int, free: list[Any]
-) -> tuple[Positions, list[Any]]:
-    """The file's row for each of the holdout's, and the `free` columns that tell rows apart."""
-    column = None if keys is None else _key_column(table, keys, free)
-    counters = [name for name in free if name != column and _is_counter(table, name)]
-    if keys is not None and column is not None:
-        return _by_key(table, keys, column, rows), [column, *counters]
+@dataclass(frozen=True, eq=False)
+class Aligned:
+    order: Positions
+    """The file's row for each of the holdout's."""
+    columns: list[Any]
+    """Those that tell the rows apart, and so hold no predictions."""
+    by_key: bool
+
+
+def align(table: Table, keys: Keys | None, rows: int, free: list[Any]) -> Aligned:
+    counters = [name for name in free if _is_counter(table, name)]
+    column = keys and _key_column(table, keys, free if keys.name else counters)
+    if keys and column is not None:
+        return Aligned(_by_key(table, keys, column, rows), [column, *counters], by_key=True)
     if table.rows != rows:
         raise BadInput(
             f"{table.path} has {counted(table.rows, 'prediction')}, and the holdout "
             f"{counted(rows, 'row')}. Predict each row that guard features writes."
         )
-    for name in counters:
-        numbers = table.column(name).values.to_numpy()
-        if not any(np.array_equal(numbers, np.arange(rows) + first) for first in (0, 1)):
-            fact = (
-                "the study has no key" if keys is None else f"they are not those of {keys.name!r}"
-            )
-            raise BadInput(
-                f"The column {name!r} of {table.path} looks like keys, but {fact}. Leave it out, "
-                "and keep the rows in the order of guard features."
-            )
-    table.say(*["no key, so the rows are in the order of guard features"] * (keys is not None))
-    return np.arange(rows), counters
+    key = keys and keys.name
+    if odd := [name for name in counters if not _counts_up(table, name)]:
+        fact = f"they are not those of {key!r}" if key else "the study has no key"
+        raise BadInput(
+            f"The column {odd[0]!r} of {table.path} looks like keys, but {fact}. Leave it out, "
+            "and keep the rows in the order of guard features."
+        )
+    table.say(*["no key, so the rows are in the order of guard features"] * bool(key))
+    return Aligned(np.arange(rows), counters, by_key=False)
 
 
 def _key_column(table: Table, keys: Keys, free: list[Any]) -> Any:
     """By its name, or else by holding mostly the holdout's keys, each once."""
-    if (named := names.find(keys.name, free)) is not None:
+    if table.headed and (named := names.find(keys.name, free)) is not None:
         return named
-    for name in free if len(free) > 1 else ():
+    for name in free:
         places = keys.places(table, name)
         matched = len(np.unique(places[places >= 0]))
-        if matched == table.rows or (matched > table.rows / 2 and not _counts_up(table, name)):
-            table.say(f"{name!r} as the key {keys.name!r}")
+        # A plain count is the row's place, unless it has a name and every number is a key.
+        nameless = keys.name is None or str(name).startswith(names.UNNAMED)
+        if _counts_up(table, name) and (nameless or matched < table.rows):
+            continue
+        if matched == table.rows > 2 or (matched > table.rows / 2 and len(table.names) > 1):
+            table.say(f"{name!r} as the " + (f"key {keys.name!r}" if keys.name else "index"))
             return name
     return None
 
 
 def _counts_up(table: Table, name: Any) -> bool:
-    cells = table.cells(name).to_pylist()
-    return any(cells == [str(n + first) for n in range(len(cells))] for first in (0, 1))
+    values = table.column(name).values.to_numpy()
+    return any(np.array_equal(values, np.arange(table.rows) + first) for first in (0, 1))
 
 
 def _is_counter(table: Table, name: Any) -> bool:

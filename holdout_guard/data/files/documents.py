@@ -85,14 +85,15 @@ def _records(content: bytes) -> list[Any]:
     try:
         return msgspec.json.Decoder().decode_lines(content)
     except (msgspec.DecodeError, RecursionError):
-        # Python writes NaN, which only its own parser takes. That one also tells the line.
+        # Python writes NaN, which only its own parser takes. Blank lines and comments are passed.
         lines = [content] if content.lstrip().startswith(b"[") else content.splitlines()
     records = []
     for number, line in enumerate(lines, start=1):
         try:
-            records += [json.loads(line)] if line.strip() else []
+            records += [json.loads(line)] if line.strip()[:1] not in b"#/" else []
         except (ValueError, RecursionError) as error:
             raise BadInput(
-                f"line {number} is not valid JSON ({error}). Write one object a line."
+                f"line {number} is not valid JSON ({str(error).partition(':')[0]}). Write one "
+                "object a line."
             ) from None
     return records

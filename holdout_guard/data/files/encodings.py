@@ -15,8 +15,8 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
-# What spreadsheets save. Among all code pages, a few accents fit too many.
-_LEGACY = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "mac_roman"]
+# What spreadsheets save, beside Windows-1252. Among all code pages, a few accents fit too many.
+_LEGACY = ["cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "mac_roman"]
 _LEGACY += ["cp932", "gb18030", "cp949", "big5"]
 _SAMPLE = 2**16
 

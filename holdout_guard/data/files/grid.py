@@ -67,7 +67,8 @@ def _start(rows: list[Row], wanted: Sequence[str]) -> int:
         place
         for place, row in enumerate(rows[:_MOST_TITLE_ROWS])
         # pandas leaves the column of its index without a name.
-        if 2 * filled(row) > live or (len(row) == 2 and row[1] and not row[0])
+        if (2 * filled(row) > live or (len(row) == 2 and row[1] and not row[0]))
+        and not (len(row) == 1 and row[0].startswith("# "))
     ]
     data = next((place for place in full if is_data(rows[place], numeric)), len(rows))
     above = [place for place in full if place < data]

@@ -73,7 +73,8 @@ def _is_units(first: Row, *others: Row) -> bool:
         cell not in GAPS and cell == row[p] for row in others for p, cell in enumerate(first)
     )
     enough = len(words) > 1 or any(re.fullmatch(r"[(\[].*[)\]]", word) for word in words)
-    return enough and not known and not any(map(is_numeral, words))
+    dashes = len(first) > 1 and set(first) - {""} == {"-"}
+    return (enough or dashes) and not known and not any(map(is_numeral, words))
 
 
 def _ends_in_totals(columns: list[Texts]) -> bool:

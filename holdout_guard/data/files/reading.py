@@ -99,7 +99,11 @@ def _grid(content: bytes, options: Options, wanted: Sequence[str]) -> Grid:
     if content.startswith(_WORKBOOKS):
         return documents.workbook(content, options, wanted)
     content, notes = encodings.as_utf8(content, options.encoding)
-    if re.match(rb'\s*(\[\s*)?\{\s*"', content):
+    if content.startswith(b"```"):
+        # The fence's lines are left empty, so that the others keep their numbers.
+        content = re.sub(rb"\A```[^\r\n]*", b"", content).rstrip().removesuffix(b"```")
+        notes.append("without the code fence")
+    if re.match(rb'((//|#).*\n)*\s*(\[\s*)?\{\s*"', content):
         grid = documents.json_lines(content)
     else:
         grid = delimited.read(content, options, wanted)

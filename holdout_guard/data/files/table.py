@@ -18,6 +18,8 @@ from holdout_guard.data.files.options import Options, Unclear
 from holdout_guard.data.files.texts import Texts
 from holdout_guard.errors import BadInput
 
+_THOUSANDS = {".": "commas", ",": "points"}
+"""The marks between thousands that go with each decimal mark."""
 _TRUTHS = ("True", "TRUE", "true", "False", "FALSE", "false")
 
 
@@ -165,7 +167,7 @@ class TextTable(Table):
             return "."
         if len(self._evident_marks) == 1:
             (mark,) = self._evident_marks
-            self.say(*[f"thousands marks in {name!r}"] * (mark not in example))
+            self.say(*[f"{_THOUSANDS[mark]} between thousands"] * (mark not in example))
             return mark
         if "." in example and not self._evident_marks and self._separator != ";":
             return "."

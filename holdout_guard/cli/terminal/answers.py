@@ -1,0 +1,161 @@
+"""Which columns of a predictions file hold labels, numbers and probabilities, and their values."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from holdout_guard.data.files import names
+from holdout_guard.data.files.table import Table
+from holdout_guard.data.labels import meant_by
+from holdout_guard.errors import BadInput
+from holdout_guard.problem import Label, Problem
+
+TITLES = (
+    *("prediction", "predictions", "predicted", "predict", "pred", "preds", "ypred", "yhat"),
+    *("predclass", "predictedclass", "predictedlabel", "label", "class", "target"),
+)
+_CHANCE = r"(y[\W_]?)?(pred(icted)?[\W_]?)?(probabilit(y|ies)|probas?|probs?|score|p)"
+_AFFIXES = (rf"^\W?({_CHANCE}|pred|class|x)[\s_.(=:]?(class[\s_.=]?)?|\)$", rf"[\s_.]{_CHANCE}$")
+
+
+@dataclass(frozen=True)
+class Answers:
+    table: Table
+    problem: Problem
+    target: Any
+
+    def read(self, free: list[Any], chosen: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        """In the file's order, from the `chosen` column or else the `free` ones."""
+        if self.problem.task == "regression":
+            return self._numbers(self._only(free) if chosen is None else chosen), None
+        classes = sorted(self.problem.classes)
+        chances = self._chance_columns(free)
+        free = [name for name in free if name not in chances.values()]
+        if chances:
+            free = [name for name in free if self._is_titled(name) or self._has_labels(name)]
+        if chosen is None and (free or not chances):
+            chosen = self._only(free)
+        predicted = None if chosen is None else self._labels(chosen)
+        if predicted is None and chosen is not None:
+            chances = {self._class_in(chosen, self.problem.positive_label): chosen}
+        if predicted is not None and not chances:
+            if unused := [name for name in free if name != chosen]:
+                self.table.say(f"no use for the columns {unused[:10]}")
+            return predicted, None
+        proba = self._probabilities(chances, classes)
+        said = ", ".join(f"{label!r} in {name!r}" for label, name in list(chances.items())[:5])
+        rule = ", and the likeliest class as the prediction" * (predicted is None)
+        self.table.say(f"the probability of {said}{', ...' * (len(chances) > 5)}{rule}")
+        likeliest = np.array(classes, dtype=object)[proba.argmax(axis=1)]
+        return likeliest if predicted is None else predicted, proba
+
+    def _is_titled(self, name: Any) -> bool:
+        return names.folded(name) in (*TITLES, names.folded(self.target))
+
+    def _has_labels(self, name: Any) -> bool:
+        return any(self._label(text) is not None for text in self.table.cells(name)[:50].tolist())
+
+    def _only(self, free: list[Any]) -> Any:
+        """The column of predictions: the only one, or the only one that is named so."""
+        if len(free) == 1:
+            return free[0]
+        titled = [name for name in free if self._is_titled(name)]
+        if len(titled) == 1:
+            self.table.say(f"the predictions in {titled[0]!r}")
+            return titled[0]
+        if not free:
+            raise BadInput(f"{self.table.path} has no column of predictions. Add one.")
+        raise BadInput(
+            f"The predictions in {self.table.path} could be any of {(titled or free)[:10]}. Name "
+            "their column with --column."
+        )
+
+    def _chance_columns(self, free: list[Any]) -> dict[Any, Any]:
+        """The column that holds each class's probabilities. Of two classes, one will do."""
+        table, classes = self.table, sorted(self.problem.classes)
+        columns = {name: table.column(name) for name in free}
+        numeric = [n for n, c in columns.items() if c.values.dtype.kind in "iuf"]
+        # A faulty cell must not make a column of probabilities pass unnoticed.
+        likely = [n for n, c in columns.items() if n in numeric or c.misfit is not None]
+        meant = {n: c for n in likely if table.headed and (c := self._class_in(n)) is not None}
+        if len(set(meant.values())) == len(meant) == len(classes):
+            return {label: name for name, label in meant.items()}
+        nameless = [n for n in numeric if re.fullmatch(r"(?i)(column|[vx])?\d+", str(n))]
+        if len(nameless) == len(classes):
+            sums = sum(columns[name].values for name in nameless)
+            if np.allclose(sums, 1, atol=0.021):
+                return dict(zip(classes, nameless, strict=True))
+        single = [n for n in likely if n in meant or re.fullmatch(_CHANCE, str(n), re.IGNORECASE)]
+        if len(classes) == 2 and len(single) == 1 < len(free) and not self._is_titled(single[0]):
+            return {meant.get(single[0], self.problem.positive_label): single[0]}
+        return {}
+
+    def _class_in(self, name: Any, otherwise: Label | None = None) -> Label | None:
+        """The class that a column is named after, as in yes, prob_yes or .pred_yes."""
+        affixes = ("^$", *_AFFIXES, rf"^{re.escape(str(self.target))}[\s_.=:]")
+        spelt = {names.folded(label): label for label in self.problem.classes}
+        for affix in affixes:
+            text = re.sub(affix, "", str(name), flags=re.IGNORECASE)
+            label = self._label(text)
+            # A column named y or t is seldom about yes or true.
+            if label is not None and (len(text) > 1 or text.isdigit() or text.casefold() in spelt):
+                return label
+            # R puts points where a name has spaces or dashes.
+            if "." in text and not text[0].isdigit() and len(spelt) == len(self.problem.classes):
+                otherwise = spelt.get(names.folded(text), otherwise)
+        return otherwise
+
+    def _label(self, text: str) -> Label | None:
+        return meant_by(re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", text), self.problem.classes)
+
+    def _labels(self, name: Any) -> NDArray[Any] | None:
+        """None for a column of probabilities."""
+        table, classes = self.table, self.problem.classes
+        codes, distinct = pd.factorize(table.cells(name).to_pandas())
+        if all(self._label(text) is not None for text in distinct):
+            found = {text: self._label(text) for text in distinct}
+            other = [f"{text!r} as {c!r}" for text, c in found.items() if text != str(c)]
+            table.say(*[", ".join(other[:5])] * bool(other))
+            return np.asarray(np.array(list(found.values()), dtype=object)[codes])
+        fractions = distinct.str.fullmatch(r"0?[.,]\d*[1-9]\d*|[\d.,]+[eE]-\d+").any()
+        if fractions and self.problem.task == "binary":
+            return None
+        unknown = np.array([self._label(text) is None for text in distinct])[codes]
+        first = int(unknown.argmax())
+        advice = "Probabilities need a column for each class. " * bool(fractions)
+        raise BadInput(
+            f"The column {name!r} of {table.path} has a missing or unknown label in "
+            f"{unknown.sum()} of {table.rows} rows, such as {distinct[codes[first]]!r} in row "
+            f"{first + 1} of the data. {advice}The study's classes are "
+            f"{', '.join(map(repr, classes[:10]))}{', ...' * (len(classes) > 10)}."
+        )
+
+    def _numbers(self, name: Any) -> NDArray[np.float64]:
+        column = self.table.column(name)
+        values = column.values.astype(str) if column.values.dtype.kind in "mM" else column.values
+        numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
+        if np.isfinite(numbers).all():
+            return np.asarray(numbers)
+        first = int(np.isfinite(numbers).argmin()) if column.misfit is None else column.misfit
+        raise BadInput(
+            f"The column {name!r} of {self.table.path} must hold finite numbers, but row "
+            f"{first + 1} of the data has {str(self.table.cells(name)[first])!r}. Give a number "
+            "for each row."
+        )
+
+    def _probabilities(self, chances: dict[Any, Any], classes: list[Label]) -> NDArray[Any]:
+        """A column for each of the classes."""
+        given = {label: self._numbers(name) for label, name in chances.items()}
+        for label, values in given.items():
+            if (outside := (values < -1e-6) | (values > 1 + 1e-6)).any():
+                raise BadInput(
+                    f"The column {chances[label]!r} of {self.table.path} has "
+                    f"{values[outside][0]:g} in row {outside.argmax() + 1} of the data, which is "
+                    "no probability. Give numbers from 0 to 1, or leave the column out."
+                )
+        rest = 1 - next(iter(given.values()))
+        return np.column_stack([given.get(label, rest) for label in classes])
