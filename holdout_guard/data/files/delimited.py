@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from holdout_guard.data.files.grid import (
@@ -24,14 +23,14 @@ from holdout_guard.data.files.grid import (
 )
 from holdout_guard.data.files.numerals import is_numeral
 from holdout_guard.data.files.options import Options, Unclear, check_size
-from holdout_guard.data.files.texts import TEXT, Texts
+from holdout_guard.data.files.texts import TEXT, Texts, joined
 from holdout_guard.errors import BadInput
 
 # In the order in which they win a tie: a comma is the likeliest to stand inside a cell.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
 _NONE = "\x1f"
 """The separator of a file with one column."""
-_SAMPLE_BYTES = 2**22
+_SAMPLE_BYTES = 2**19
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class _Dialect:
             check_size(columns=len(row))
             sample.append(row)
             size += sum(map(len, row)) + len(row)
-            if size > _SAMPLE_BYTES and len(sample) > rows - SAMPLE_ROWS + 3:
+            if size > _SAMPLE_BYTES and len(sample) > rows - SAMPLE_ROWS + 20:
                 break
         return sample
 
@@ -136,11 +135,14 @@ def _regular(content: bytes, dialect: _Dialect, width: int, above: list[Row]) ->
     except pa.ArrowInvalid:
         return None
     # A quote that is never closed swallows the lines after it.
-    if b'"' in content and any(
-        pc.any(pc.match_substring_regex(c, "[\r\n]")).as_py() for c in columns
-    ):
+    if b'"' in content and any(map(_has_line_break, columns)):
         return None
     return [column[sum(map(bool, above)) :] for column in columns]
+
+
+def _has_line_break(cells: Texts) -> bool:
+    content = joined(cells, "")
+    return b"\n" in content or b"\r" in content
 
 
 def _parsed(content: bytes, dialect: _Dialect, width: int) -> list[Texts]:

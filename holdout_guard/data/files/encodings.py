@@ -16,7 +16,7 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 # What spreadsheets save, beside Windows-1252. Among all code pages, a few accents fit too many.
-_LEGACY = ["cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "mac_roman"]
+_LEGACY = ["cp1250", "cp1251", "cp1253", "cp1255", "cp1256", "mac_roman"]
 _LEGACY += ["cp932", "gb18030", "cp949", "big5"]
 _SAMPLE = 2**16
 
@@ -65,8 +65,8 @@ def _guessed(content: bytes) -> str:
     first = re.search(rb"[\x80-\xff]", content)
     assert first is not None
     start = content.rfind(b"\n", 0, first.start()) + 1
-    lines = content[start : first.start() + 16 * _SAMPLE].splitlines()
-    sample = b"\n".join([line for line in lines[:-1] or lines if not line.isascii()][:500])
+    cells = re.split(rb'[\r\n\t,;"]', content[start : first.start() + 16 * _SAMPLE])
+    sample = b" ".join([cell for cell in cells[:-1] or cells if not cell.isascii()][:500])
     ranked = [match.encoding for match in from_bytes(sample, cp_isolation=_LEGACY)]
     for encoding in ["cp1252"] * _is_western(sample) + ranked + ["cp1252"]:
         try:

@@ -90,7 +90,7 @@ def _identifiers(table: Table, name: Any) -> Column:
     if column.values.dtype.kind == "f" and (merged or column.values.isna().any()):
         whole = (column.values % 1 == 0).all() and column.values.abs().max() < 2**53
         if not whole:
-            return Column(texts.without(cells, GAPS).to_pandas(), column.text)
+            return Column(texts.without(cells, texts.of_strings(GAPS)).to_pandas(), column.text)
     return _whole(column)
 
 

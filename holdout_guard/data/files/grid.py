@@ -13,6 +13,7 @@ from holdout_guard.errors import BadInput
 
 Row = list[str]
 SAMPLE_ROWS = 300
+_SAMPLE_CELLS = 100_000
 _MOST_TITLE_ROWS = 50
 
 
@@ -30,6 +31,8 @@ class Grid:
         return len(self.columns[0])
 
     def head(self, rows: int = SAMPLE_ROWS) -> list[Row]:
+        """Fewer of them where they are very long."""
+        rows = min(rows, max(20, _SAMPLE_CELLS // len(self.columns)))
         cells = (column[:rows].to_pylist() for column in self.columns)
         return [[cell.strip() for cell in row] for row in zip(*cells, strict=True)]
 

@@ -18,7 +18,8 @@ MISSING = frozenset(
 GAPS = MISSING | {"None", "none", "na", "N.A.", "n.a.", "NAN", "-", "--", "."}
 """Missing among numbers. Among words, those beyond MISSING may be meant."""
 
-_PROBES = 200
+_GAPS = texts.of_strings(GAPS)
+_PROBES = 50
 _OTHER = {".": ",", ",": "."}
 
 
@@ -44,12 +45,20 @@ class Numerals:
     """Null where a number is missing."""
     marks: str
     """The decimal marks with which every cell is a number."""
-    marked: bool
-    """Whether any cell has a point or a comma."""
+    signs: frozenset[str]
+    """What the cells hold beside digits and minus signs, which spares most searches of them."""
+
+    @property
+    def marked(self) -> bool:
+        return not self.signs.isdisjoint(".,")
 
     @property
     def has_leading_zeros(self) -> bool:
-        return _any(self.cells, r"^0\d+$")
+        if self.signs:
+            return False
+        return bool(
+            pc.and_(pc.starts_with(self.cells, "0"), pc.not_equal(self.cells, "0")).true_count
+        )
 
     def example(self) -> str:
         """A cell with a mark in it."""
@@ -63,45 +72,52 @@ class Numerals:
     def plain(self, mark: str) -> Texts:
         """With a decimal point, and nothing between thousands."""
         cells = self.cells
-        if _any(cells, f"[{_OTHER[mark]} ']"):
-            cells = pc.replace_substring_regex(cells, f"[{_OTHER[mark]} ']", "")
+        for sign in self.signs.intersection(f"{_OTHER[mark]} '"):
+            cells = pc.replace_substring(cells, sign, "")
         return pc.replace_substring(cells, ",", ".") if mark == "," else cells
 
     def values(self, mark: str) -> Any:
         """As pandas would have them. None for whole numbers that are too long to keep."""
-        cells = pc.utf8_ltrim(self.plain(mark), "+")
-        if _any(cells, "[.eEiI]"):
-            return cells.cast(pa.float64()).to_pandas()
-        try:
-            return cells.cast(pa.int64()).to_pandas()
-        except pa.ArrowInvalid:
-            return None
+        cells = self.plain(mark)
+        cells = pc.utf8_ltrim(cells, "+") if "+" in self.signs else cells
+        whole = self.signs.isdisjoint(f"{mark}eEiI")
+        values = _cast(cells, pa.int64() if whole else pa.float64())
+        return None if values is None else values.to_pandas()
 
 
 def numerals(tidied: Texts) -> Numerals | None:
     """None for a column of words."""
-    cells = texts.without(tidied, GAPS)
+    cells = texts.without(tidied, _GAPS)
     probes = [_narrow(cell) for cell in cells.drop_null()[:_PROBES].to_pylist()]
     if not probes or sum(map(is_numeral, probes)) < min(0.9 * len(probes), max(len(probes) - 1, 2)):
         return None
     cells = texts.beyond_ascii(cells, _narrow)
-    if pc.all(pc.ascii_is_decimal(cells)).as_py():
-        return Numerals(cells, ".,", marked=False)
-    marks = [
-        mark
-        for mark, pattern in _PATTERNS.items()
-        if all(re.match(pattern, probe) for probe in probes)
-        and pc.all(pc.match_substring_regex(cells, pattern)).as_py()
-    ]
-    return Numerals(cells, "".join(marks), _any(cells, "[.,]"))
+    signs = frozenset(texts.joined(cells.drop_null(), "").translate(None, b"-0123456789").decode())
+    # Arrow's parser is many times quicker than the patterns.
+    plain = signs <= set(".eE+") and _cast(cells, pa.float64()) is not None
+    if plain and "." not in signs:
+        return Numerals(cells, ".,", signs)
+    marks = [mark for mark in _PATTERNS if (plain and mark == ".") or _fit(cells, probes, mark)]
+    return Numerals(cells, "".join(marks), signs)
+
+
+def _fit(cells: Texts, probes: list[str], mark: str) -> bool:
+    pattern = _PATTERNS[mark]
+    return all(re.match(pattern, probe) for probe in probes) and (
+        not pc.match_substring_regex(cells, pattern).false_count
+    )
+
+
+def _cast(cells: Texts, type_: Any) -> Any:
+    try:
+        return cells.cast(type_)
+    except pa.ArrowInvalid:
+        return None
 
 
 def _narrow(cell: str) -> str:
     """Full-width digits, no-break spaces and typographers' signs as their ASCII kin."""
-    if re.search("[\xb2\xb3\xb9\u2070-\u209f]", cell):
-        return cell  # A power is not one more digit.
+    # A power is not one more digit.
+    if cell.isascii() or re.search("[\xb2\xb3\xb9\u2070-\u209f]", cell):
+        return cell
     return unicodedata.normalize("NFKC", cell).replace("\u2212", "-").replace("\u2019", "'")
-
-
-def _any(cells: Texts, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())

@@ -135,7 +135,7 @@ class TextTable(Table):
                 self.say("decimal commas")
                 raw = pc.coalesce(found.plain(mark), raw)
             return Column(values, raw)
-        cells = texts.without(self.cells(name), [""] if verbatim else MISSING)
+        cells = texts.without(self.cells(name), texts.of_strings([""] if verbatim else MISSING))
         if cells.null_count == len(cells):
             return Column(pd.Series(float("nan"), range(self.rows)), raw)
         if pc.all(pc.is_in(cells, texts.of_strings(_TRUTHS))).as_py():

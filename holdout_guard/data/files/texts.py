@@ -31,17 +31,24 @@ def tidy(cells: Texts) -> Texts:
 
 def beyond_ascii(cells: Texts, change: Callable[[str], str]) -> Texts:
     """`change` is called once for each distinct cell that is not plain ASCII."""
-    special = pc.invert(pc.string_is_ascii(cells)).fill_null(False)
-    if not pc.any(special).as_py():
+    plain = pc.string_is_ascii(cells)
+    if not plain.false_count:
         return cells
+    special = pc.invert(plain).fill_null(False)
     distinct = cells.filter(special).dictionary_encode()
     changed = of_strings(map(change, distinct.dictionary.to_pylist()))
     return pc.replace_with_mask(cells, special, changed.take(distinct.indices))
 
 
-def without(cells: Texts, gaps: Iterable[str]) -> Texts:
+def without(cells: Texts, gaps: Texts) -> Texts:
     """Null in place of each of the `gaps`."""
-    return pc.if_else(pc.is_in(cells, of_strings(gaps)), scalar(None), cells)
+    found = pc.is_in(cells, gaps)
+    return pc.if_else(found, scalar(None), cells) if found.true_count else cells
+
+
+def joined(cells: Texts, between: str) -> bytes:
+    lists = pa.LargeListArray.from_arrays([0, len(cells)], cells)
+    return bytes(pc.binary_join(lists, scalar(between))[0].as_buffer())
 
 
 def of_series(column: Any) -> Texts:

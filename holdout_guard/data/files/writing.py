@@ -54,23 +54,21 @@ def _typed(values: Any) -> Any:
 def _delimited(columns: Mapping[str, Column], separator: str) -> bytes:
     """Arrow's own writer quotes every text, and so would make words of numbers."""
     # A line with nothing on it would be taken for no row at all.
-    special = f'["\r\n{separator}]' + (r"|^\s*$" if len(columns) == 1 else "")
+    blanks = len(columns) == 1
     cells = []
     for name, column in columns.items():
         text = texts.of_series(column.values)
         text = text if column.text is None else pc.coalesce(column.text, text)
-        cells.append(_quoted(pa.concat_arrays([texts.of_strings([name]), text]), special))
+        cells.append(_quoted(pa.concat_arrays([texts.of_strings([name]), text]), separator, blanks))
     lines = pc.binary_join_element_wise(*cells, texts.scalar(separator))
-    whole = pc.binary_join(
-        pa.LargeListArray.from_arrays([0, len(lines)], lines), texts.scalar("\n")
-    )
-    return bytes(whole[0].as_buffer()) + b"\n"
+    return texts.joined(lines, "\n") + b"\n"
 
 
-def _quoted(cells: Texts, special: str) -> Texts:
-    needed = pc.match_substring_regex(cells, special)
-    if not needed.true_count:
+def _quoted(cells: Texts, separator: str, blanks: bool) -> Texts:
+    special, content = f'"\r\n{separator}', texts.joined(cells, "")
+    if not blanks and not any(sign in content for sign in special.encode()):
         return cells
+    needed = pc.match_substring_regex(cells, f"[{special}]" + r"|^\s*$" * blanks)
     quote, doubled = texts.scalar('"'), pc.replace_substring(cells, '"', '""')
     return pc.if_else(
         needed, pc.binary_join_element_wise(quote, doubled, quote, texts.scalar("")), cells
