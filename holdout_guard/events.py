@@ -17,10 +17,12 @@ from holdout_guard.records import (
     Origin,
     Part,
     Policy,
+    Provenance,
     Scores,
     Split,
     Status,
     Submission,
+    Tracker,
 )
 
 KINDS: dict[str, type["Event"]] = {}
@@ -47,6 +49,12 @@ class Entry:
     event: Event
     hash: str
 
+    @property
+    def doer(self) -> tuple[str | None, Origin]:
+        """When it was done and by whom. For an imported event, that is not the import."""
+        past: Provenance | None = getattr(self.event, "provenance", None)
+        return (past.at, past.origin) if past else (self.at, self.origin)
+
 
 @dataclass(frozen=True)
 class Created(Event, kind="created"):
@@ -60,6 +68,8 @@ class Sealed(Event, kind="sealed"):
     split: Split
     edition: Edition
     problem: Problem
+    tracker: Tracker | None = None
+    """Set for an imported study. Its parts are empty, and its task is not known."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +137,7 @@ class Looked(HoldoutEvent, kind="looked"):
     """Rows that the model was fitted on beyond the training rows, where nothing explains them."""
     token: str = ""
     """Equal for looks that showed the same, in any ledger."""
+    provenance: Provenance | None = None
 
 
 @dataclass(frozen=True)
@@ -204,6 +215,7 @@ class RunStarted(Event, kind="run-started"):
     versions: dict[str, str] = field(default_factory=dict)
     pid: int = 0
     process_start: float = 0.0
+    provenance: Provenance | None = None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from holdout_guard import stored
 from holdout_guard.data import labels
 from holdout_guard.data.dataset import Dataset
 from holdout_guard.data.splitter import Structure
-from holdout_guard.errors import LedgerError
+from holdout_guard.errors import BadInput, LedgerError
 from holdout_guard.evaluation.comparison import constant_baseline
 from holdout_guard.evaluation.intervals import primary_score
 from holdout_guard.history import History, HoldoutState, part_of
@@ -40,7 +40,15 @@ class Handle:
     @cached_property
     def train(self) -> Dataset:
         """Never handed out: users get copies."""
+        self.require_rows()
         return stored.labelled(self.ledger, self.sealed.edition.train)
+
+    def require_rows(self) -> None:
+        if self.sealed.tracker:
+            raise BadInput(
+                f'"{self.name}" was imported from another tracker, so it has records and no rows. '
+                "Seal your data under another name."
+            )
 
     @cached_property
     def train_truth(self) -> NDArray[Any]:

@@ -15,7 +15,7 @@ class Look:
     seq: int
     number: int
     """Its place among the holdout's looks. A declaration of several starts here."""
-    at: str
+    at: str | None
     who: str
     study: str
     hash: str
@@ -26,6 +26,8 @@ class Look:
 
     def scores(self, problem: Problem) -> Scores | None:
         """What the look showed, as worked out under these rules."""
+        if self.event.kind == "imported":
+            return self.scored[-1].scores if self.scored else None
         matching = (s.scores for s in reversed(self.scored) if s.problem.scores_like(problem))
         return next(matching, None)
 
@@ -57,6 +59,11 @@ class HoldoutState:
     @property
     def replays(self) -> int:
         return sum(len(look.replays) for look in self.looks)
+
+    @property
+    def imported(self) -> bool:
+        """Whether it stands for another tracker's test set, and so has no rows."""
+        return not self.spec.rows
 
     @property
     def opened(self) -> bool:
@@ -199,13 +206,13 @@ def _with_part(state: HoldoutState, part: Part) -> HoldoutState:
 def _holdout_after(state: HoldoutState, entry: ev.Entry, event: ev.HoldoutEvent) -> HoldoutState:
     match event:
         case ev.Looked():
-            who, study = entry.origin.who, entry.study or ""
+            at, origin = entry.doer
             look = Look(
                 entry.seq,
                 state.count + 1,
-                entry.at,
-                who,
-                study,
+                at,
+                origin.who,
+                entry.study or "",
                 entry.hash,
                 event,
                 event.submission,

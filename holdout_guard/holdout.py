@@ -90,6 +90,7 @@ class Holdout:
 
     def features(self) -> Any:
         """The rows without their labels. This is recorded, but it is not a look."""
+        self._access.handle.require_rows()
         view = self._access.view()
         with self._access.handle.write() as writer:
             writer.append(ev.FeaturesRead(view.state.spec.id))
@@ -158,6 +159,7 @@ class Holdout:
 
     def _unlocked(self, call: str, reason: Any) -> View:
         """Counts never fall, so what is unlocked now is still so when the look is written."""
+        self._access.handle.require_rows()
         view = self._access.view()
         if refusal := policy.locked(self._access.handle.name, view.state, view.holdouts):
             raise self._access.refuse(refusal, call, reason if isinstance(reason, str) else None)

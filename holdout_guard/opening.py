@@ -7,7 +7,7 @@ from typing import Any
 from holdout_guard import events as ev
 from holdout_guard import policy as policies
 from holdout_guard.data.splits import RESERVE, TEST, TRAIN, checked_size
-from holdout_guard.errors import BadInput, warn
+from holdout_guard.errors import BadInput, SealConflict, warn
 from holdout_guard.handle import Handle
 from holdout_guard.history import History
 from holdout_guard.ledger.location import Location, locate
@@ -94,6 +94,8 @@ def seal(
         found = Ledger.find(path)
         history = found.history() if found else History()
         seals = history.seals.get(name)
+        if seals and seals[-1].tracker:
+            raise SealConflict(f'"{name}" is an imported study. Seal rows under another name.')
         intake = take_in(sources, jobs, seals[-1].edition.columns if seals else Columns())
         proposal = Proposer(found or Ledger(path), history, name, intake, wanted, rules).propose()
         book = found or Ledger.create(path)

@@ -24,9 +24,9 @@ def number(value: float | None) -> str:
     return f"{value:.{3 if size < 100 else 1}f}"
 
 
-def moment(at: str) -> str:
+def moment(at: str | None) -> str:
     """An ISO 8601 time in UTC, to the minute."""
-    return f"{at[:10]} {at[11:16]} UTC"
+    return f"{at[:10]} {at[11:16]} UTC" if at else "an unknown time"
 
 
 def title(spec: HoldoutSpec) -> str:
@@ -47,8 +47,9 @@ def headline(problem: Problem, scores: Scores) -> str:
     """The primary score with all that is needed to read it, except the stamp."""
     rows = counted(scores.rows, "row")
     if scores.self_reported:
-        values = ", ".join(f"{name} {number(value)}" for name, value in scores.metrics.items())
-        return f"{values} (self-reported, {rows})"
+        names = sorted(scores.metrics, key=lambda name: name != problem.metric)
+        values = ", ".join(f"{name} {number(scores.metrics[name])}" for name in names)
+        return f"{values} ({f'self-reported, {rows}' if scores.rows else 'imported'})"
     details = [rows]
     if interval := scores.interval:
         kind = "95% interval" if interval.exact else "approximate 95% interval"

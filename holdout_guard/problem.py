@@ -1,6 +1,7 @@
 """What a study predicts and how it is scored: the task, the classes and the metrics' names."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -35,6 +36,10 @@ NEED_RANKING = frozenset({"roc_auc", "average_precision"})
 SHARES = frozenset({*_AGREEMENT, *_BINARY, *_AVERAGED, "roc_auc_ovr"})
 """The metrics that lie between 0 and 1."""
 
+_LOSS_WORDS = re.compile(
+    r"(^|_)(loss|logloss|error|cost|deviance|brier|perplexity"
+    r"|r?mse|mae|s?mape|r?msle|medae|wer|cer)($|_)"
+)
 _SHORT_NAMES = {
     "root_mean_squared_error": "rmse",
     "mean_absolute_error": "mae",
@@ -113,12 +118,12 @@ def metric_name(name: str) -> str:
 
 
 def higher_is_better(metric: str) -> bool:
-    """The direction of a built-in metric."""
-    return metric not in LOSSES
+    """The direction of a metric. For one that is not built in, its name tells."""
+    return metric not in LOSSES and not _LOSS_WORDS.search(metric)
 
 
 def oriented(metric: str, score: float) -> float:
-    """A built-in metric's score with the sign that makes higher better."""
+    """A metric's score with the sign that makes higher better."""
     return score if higher_is_better(metric) else -score
 
 

@@ -18,7 +18,7 @@ _REFUSALS = (HoldoutSpent.__name__, ReserveLocked.__name__)
 class RunRecord:
     id: int
     seq: int
-    at: str
+    at: str | None
     origin: Origin
     started: ev.RunStarted
     params: dict[str, Any]
@@ -46,6 +46,8 @@ class RunRecord:
         """Equal for runs that tried the same thing, though chance gave them other scores."""
         sources = tuple((e.data, e.folds.splitter if e.folds else None) for e in self.recorded[-1:])
         what = self.model.digest if self.model and self.model.digest else self.name
+        if self.started.provenance:
+            what = self.started.provenance.id  # Another tracker may not have logged what differs.
         return what, repr(sorted(self.params.items())), sources
 
     def source_of(self, metric: str) -> ev.CvRecorded:
@@ -125,9 +127,7 @@ def run_after(run: RunRecord | None, entry: ev.Entry) -> RunRecord:
     event = entry.event
     if isinstance(event, ev.RunStarted):
         assert entry.run is not None
-        return RunRecord(
-            entry.run, entry.seq, entry.at, entry.origin, event, event.params, event.model
-        )
+        return RunRecord(entry.run, entry.seq, *entry.doer, event, event.params, event.model)
     assert run is not None
     match event:
         case ev.ParamsLogged():

@@ -10,7 +10,7 @@ from typing import Literal
 from holdout_guard.problem import Label
 
 Role = Literal["test", "reserve", "fresh"]
-LookKind = Literal["scored", "opened", "declared"]
+LookKind = Literal["scored", "opened", "declared", "observed", "imported"]
 Status = Literal["running", "finished", "failed", "interrupted"]
 Blob = str
 """The SHA-256 of an encrypted blob, which is also its address."""
@@ -25,6 +25,27 @@ class Origin:
     script: str | None = None
     commit: str | None = None
     dirty: bool | None = None
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """An imported run or look as the other tracker has it."""
+
+    id: str
+    at: str | None
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Tracker:
+    """Where an imported study's records come from, and how their metrics were read."""
+
+    kind: str
+    location: str
+    decided: dict[str, str] = field(default_factory=dict)
+    """What the user said that a metric name is: "test", "cv" or "neither"."""
+    uncounted: tuple[str, ...] = ()
+    """The ambiguous metric names."""
 
 
 @dataclass(frozen=True)
@@ -184,18 +205,22 @@ class FoldScores:
     """Scores on the rows that were fitted. They estimate nothing."""
     constant: float | None = None
     """What the best constant prediction scores on the training rows."""
+    summary: tuple[float, float] | None = None
+    """The mean and the spread (NaN if unknown), where another tracker kept no folds."""
 
     @property
     def finite(self) -> bool:
-        return all(map(math.isfinite, self.folds))
+        return all(map(math.isfinite, self.folds or [self.mean]))
 
     @property
     def mean(self) -> float:
-        return sum(self.folds) / len(self.folds)
+        return self.summary[0] if self.summary else sum(self.folds) / len(self.folds)
 
     @property
     def std(self) -> float:
         """The population's (ddof=0), as in scikit-learn's `std_test_score`."""
+        if self.summary:
+            return self.summary[1]
         mean = self.mean
         return math.sqrt(sum((x - mean) * (x - mean) for x in self.folds) / len(self.folds))
 
@@ -262,6 +287,7 @@ class Scores:
     """All that one set of predictions showed."""
 
     rows: int
+    """0 where another tracker's record does not say."""
     metrics: dict[str, float] = field(default_factory=dict)
     classes: tuple[Label, ...] = ()
     confusion: tuple[tuple[int, int, int], ...] = ()

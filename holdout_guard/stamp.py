@@ -14,10 +14,15 @@ def stamp(history: History, state: HoldoutState, part: Part) -> str:
     total = state.count + history.earlier_looks(state)
     others = history.on_other_splits(state)
     lost = history.missing_looks(state)
-    opened = any(h.opened for h in (state, *others)) or any(look.kind == "opened" for look in lost)
-    at_least = opened or bool(state.exposed_by)
-    viewed = f"viewed {'at least ' * at_least}{times(total)}" if total else "never viewed"
+    kinds: set[str] = {look.event.kind for h in (state, *others) for look in h.looks}
+    kinds |= {look.kind for look in lost}
+    at_least = bool(kinds & {"opened", "observed"} or state.exposed_by or state.imported)
+    viewed = f"viewed {'at least ' * at_least}{times(total)}"
+    if not total and not state.imported:
+        viewed = "never viewed"
     sentences = [f"{capitalised(title(state.spec))} {viewed}{_consequence(total, at_least)}."]
+    if state.imported:
+        sentences.append("Only the scores that another tracker logged are counted.")
     if declared := sum(look.event.count for look in state.looks if look.event.kind == "declared"):
         sentences.append(f"That includes {counted(declared, 'declared look')}.")
     if lost:

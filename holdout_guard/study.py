@@ -31,7 +31,8 @@ class Study:
     def __repr__(self) -> str:
         sealed = self._handle.sealed
         rows = counted(sealed.edition.train.rows, "training row")
-        return f"<Study {self.name!r}, {sealed.problem.task}, {rows}. {self.test.stamp}>"
+        facts = "imported" if sealed.tracker else f"{sealed.problem.task}, {rows}"
+        return f"<Study {self.name!r}, {facts}. {self.test.stamp}>"
 
     @property
     def name(self) -> str:

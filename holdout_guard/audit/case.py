@@ -7,7 +7,7 @@ from holdout_guard import events as ev
 from holdout_guard.folds import winner_optimism
 from holdout_guard.history import History, HoldoutState, Look, part_of
 from holdout_guard.ledger.store import Reader
-from holdout_guard.problem import Problem
+from holdout_guard.problem import Problem, Task
 from holdout_guard.ranking import Ranking, RunBook, RunRecord, rank
 from holdout_guard.records import Scores
 from holdout_guard.stamp import stamp
@@ -46,6 +46,10 @@ class Case:
     @property
     def problem(self) -> Problem:
         return self.sealed.problem
+
+    @property
+    def task(self) -> Task | None:
+        return None if self.sealed.tracker else self.problem.task
 
     @cached_property
     def holdouts(self) -> dict[str, HoldoutState]:

@@ -118,7 +118,7 @@ def _size(case: Case) -> Found:
     rarer = (
         min(map(sum, confusion.matrix)) if confusion and confusion.positive is not None else None
     )
-    if rows < _FEWEST_ROWS:
+    if 0 < rows < _FEWEST_ROWS:
         size = counted(rows, "row")
     elif rarer is not None and rarer < _FEWEST_OF_A_CLASS:
         size = f"{counted(rarer, 'row')} of the rarer class"

@@ -1,21 +1,48 @@
 """The `guard` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from holdout_guard import __version__
-from holdout_guard.cli import demo, plan, reading, terminal
+from holdout_guard.cli import demo, plan, reading, terminal, watch
 from holdout_guard.cli.options import ledger_option
-from holdout_guard.errors import BadInput, GuardError, LedgerError
+from holdout_guard.errors import BadInput, GuardError, GuardWarning, LedgerError
+
+
+def _tell(message: str) -> None:
+    from holdout_guard.report.document import printable
+
+    click.echo("\n".join(map(printable, message.split("\n"))), err=True)
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """A `GuardWarning` is a line for the user, without a file name and a line of source."""
+    usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:
+        if issubclass(category, GuardWarning):
+            _tell(f"Warning: {message}")
+        else:
+            usual(message, category, *rest, **named)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", GuardWarning)
+        warnings.showwarning = show
+        yield
 
 
 class _Guard(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _plain_warnings():
+                return super().invoke(ctx)
         except GuardError as error:
-            click.echo(f"Error: {error}", err=True)
+            _tell(f"Error: {error}")
             ctx.exit(2 if isinstance(error, BadInput | LedgerError) else 1)
 
 
@@ -24,6 +51,7 @@ class _Guard(click.Group):
     commands=[
         *(reading.report, reading.status, reading.runs, reading.show, demo.demo, plan.plan),
         *terminal.COMMANDS,
+        watch.watch,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -39,7 +39,7 @@ def status(model: ReportModel) -> Json:
     case = model.case
     return {
         "study": case.name,
-        "task": case.problem.task,
+        "task": case.task,
         "metric": case.problem.metric,
         "positive": case.problem.positive_label,
         "holdouts": [_holdout(case, row) for row in model.holdouts],
@@ -109,7 +109,7 @@ def _estimate(case: Case) -> Json | None:
 def _scores(scores: Scores, positive: int | None) -> Json:
     confusion = confusion_of(scores, positive)
     return {
-        "rows": scores.rows,
+        "rows": scores.rows or None,
         "metrics": _strict(scores.metrics),
         "undefined": undefined(confusion),
         "confusion": confusion

@@ -74,6 +74,8 @@ class ReportModel:
     def next_step(self) -> str:
         case, estimate = self.case, self.case.estimate
         test, reserve = case.holdouts["test"], case.holdouts.get("reserve")
+        if test.imported:
+            return "For a number with a known history, seal new rows: holdout_guard.seal()"
         if estimate is None and looks_left(test) != 0:
             if case.ranking.winner is None:
                 return "Compare models by CV: study.run(name).cross_validate(model)"

@@ -1,17 +1,20 @@
 """The ranking of a study's runs, and one run in full."""
 
+import math
+
 from holdout_guard import parameters
 from holdout_guard.audit import model_checks
 from holdout_guard.audit.case import Case
 from holdout_guard.history import HoldoutState, Look
 from holdout_guard.phrases import counted, moment, number, title
 from holdout_guard.ranking import Ranking, RunRecord, why_unranked
-from holdout_guard.records import OutOfFold, TradeOff
+from holdout_guard.records import FoldScores, OutOfFold, TradeOff
 from holdout_guard.report import scores
 from holdout_guard.report.document import Block, Heading, Items, Paragraph, Table
 from holdout_guard.report.model import RunRow, run_rows
 
 _MOST_FOLDS = 50
+_TREE = {True: " (dirty)", False: " (clean)", None: ""}
 
 
 def ranking_blocks(case: Case, ranking: Ranking, limit: int | None) -> list[Block]:
@@ -78,22 +81,26 @@ def run_blocks(case: Case, run: RunRecord, pooled: OutOfFold | None) -> list[Blo
 def _ranking_row(case: Case, metric: str, row: RunRow) -> tuple[str, ...]:
     run = row.record
     cv = run.cv.get(metric)
-    figures = (number(cv.mean), number(cv.std), str(len(cv.folds))) if cv else ("", "", "")
+    figures = (number(cv.mean), _spread(cv), str(len(cv.folds) or "")) if cv else ("", "", "")
     note = why_unranked(run, case.problem, metric) or ("running" if run.status == "running" else "")
     place = "-" if row.rank is None else f"{row.rank}{' ~' if row.like_winner else ''}"
     return (place, str(run.id), run.name, *figures, note)
 
 
+def _spread(cv: FoldScores) -> str:
+    return "" if cv.summary and math.isnan(cv.std) else number(cv.std)
+
+
 def _facts(case: Case, run: RunRecord) -> list[tuple[str, str]]:
     origin = run.origin
-    commit = origin.commit and origin.commit[:12] + (" (dirty)" if origin.dirty else " (clean)")
+    commit = origin.commit and origin.commit[:12] + _TREE[origin.dirty]
     first = case.books[case.name].first_of(run.id)
     facts = {
         "Status:": run.status + (f" ({run.error})" if run.error else ""),
         "Repeats:": None if first.id == run.id else f"run {first.id}",
         "Split:": None if run.started.split == case.sealed.split.id else "an earlier one",
         "Model:": run.model and run.model.name,
-        "Started:": f"{moment(run.at)}, by {origin.who} on {origin.host}",
+        "Started:": f"{moment(run.at)}, by {origin.who}" + f" on {origin.host}" * bool(origin.host),
         "Script:": origin.script,
         "Commit:": commit,
         "Versions:": ", ".join(f"{name} {v}" for name, v in run.started.versions.items()),
@@ -106,7 +113,7 @@ def _cross_validation(run: RunRecord) -> list[Block]:
         (
             name,
             number(cv.mean),
-            number(cv.std),
+            _spread(cv),
             "" if cv.training_mean is None else number(cv.training_mean),
             "" if cv.finite else "a fold is not finite",
         )
@@ -123,10 +130,11 @@ def _cross_validation(run: RunRecord) -> list[Block]:
             " ".join(map(number, cv.folds[:_MOST_FOLDS])) + " ..." * (len(cv.folds) > _MOST_FOLDS),
         )
         for name, cv in run.cv.items()
+        if cv.folds
     ]
     folds = run.recorded[-1].folds
     heading = f"Folds: {folds.splitter}, identity {folds.digest}" if folds else "Folds"
-    return [*page, Heading(heading), Items(items)]
+    return [*page, Heading(heading), Items(items)] if items else page
 
 
 def _thresholds(thresholds: TradeOff) -> list[Block]:

@@ -24,6 +24,9 @@ def blocks(model: ReportModel) -> list[Block]:
         page.append(
             Items([(q, f"{_ANSWERS[v.answer]} {v.evidence}") for q, v in questions.items()])
         )
+    if (tracker := case.sealed.tracker) and tracker.uncounted:
+        text = f"{', '.join(tracker.uncounted)}. If any is a test score, the count is higher."
+        page.append(Items([("Not counted:", text)]))
     page.append(Items([("Next:", model.next_step)]))
     if model.findings:
         items = [(f"{f.severity} {f.code}:", f.message) for f in model.findings]
@@ -54,7 +57,7 @@ def status_blocks(model: ReportModel) -> list[Block]:
 def _title(case: Case) -> str:
     problem = case.problem
     positive = "" if problem.positive is None else f", positive class {problem.positive_label!r}"
-    return f'Study "{case.name}": {problem.task}, {problem.metric}{positive}'
+    return f'Study "{case.name}": {case.task or "imported"}, {problem.metric}{positive}'
 
 
 def _holdout_table(model: ReportModel) -> Table:

@@ -1,6 +1,5 @@
 """Fold scores that were worked out elsewhere, read with the right name and sign."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,8 +18,6 @@ from holdout_guard.problem import (
     metric_name,
 )
 from holdout_guard.records import FoldScores
-
-_LOSS_WORDS = re.compile(r"(^|_)(loss|error|cost|deviance|brier|mape|smape|msle|rmsle|medae)($|_)")
 
 
 def fold_scores(
@@ -73,7 +70,7 @@ def named_scores(
     name, values = metric_name(given_name), _numbers(f"The scores for {given_name!r}", folds)
     trained = _numbers("The training scores", training) if len(training) else np.zeros(0)
     negated = negated or given_name.startswith("neg_")
-    lower = negated or name in LOSSES or bool(_LOSS_WORDS.search(name))
+    lower = negated or not higher_is_better(name)
     finite = values[np.isfinite(values)]
     never_negative = name in LOSSES and name not in COST_METRICS
     signed = negated or (lower and "cost" not in name and (finite <= 0).all())

@@ -28,7 +28,8 @@ def relative_of(
     ledger: Ledger, history: History, rows: Dataset, marks: Marks, key: object
 ) -> Relative | None:
     """One with the same target goes before others."""
-    studies = {seals[-1].split.family: name for name, seals in reversed(history.seals.items())}
+    latest = ((name, seals[-1]) for name, seals in reversed(history.seals.items()))
+    studies = {sealed.split.family: name for name, sealed in latest if not sealed.tracker}
     found = None
     for family, name in studies.items():
         seals = history.family_seals(family)
