@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from holdout_guard.cli import main
+from tests.stores import Store, in_new_schema
 
 
 @pytest.fixture(autouse=True)
@@ -38,3 +39,23 @@ def guard():
         return result
 
     return run
+
+
+@pytest.fixture
+def server():
+    """An empty schema on the PostgreSQL server that GUARD_TEST_POSTGRES names."""
+    if not (url := os.environ.get("GUARD_TEST_POSTGRES")):
+        pytest.skip("GUARD_TEST_POSTGRES does not name a server")
+    with in_new_schema(url) as store:
+        yield store
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, project, monkeypatch):
+    """Runs a test on both databases, with the ledger that GUARD_LEDGER names."""
+    on_file = request.param == "sqlite"
+    store = (
+        Store(str(project / ".guard/ledger.db")) if on_file else request.getfixturevalue("server")
+    )
+    monkeypatch.setenv("GUARD_LEDGER", store.location)
+    return store

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from holdout_guard import __version__
-from holdout_guard.cli import demo, plan, reading, terminal, watch
+from holdout_guard.cli import auditing, demo, importing, plan, reading, terminal, watch
 from holdout_guard.cli.options import ledger_option
 from holdout_guard.errors import BadInput, GuardError, GuardWarning, LedgerError
 
@@ -51,6 +51,8 @@ class _Guard(click.Group):
     commands=[
         *(reading.report, reading.status, reading.runs, reading.show, demo.demo, plan.plan),
         *terminal.COMMANDS,
+        *auditing.COMMANDS,
+        importing.import_,
         watch.watch,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

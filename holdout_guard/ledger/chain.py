@@ -4,17 +4,36 @@ import functools
 import hashlib
 import json
 import math
+import re
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 
 from holdout_guard.events import KINDS, Entry
-from holdout_guard.ledger.database import damaged, too_new
+from holdout_guard.ledger.faults import damaged, too_new
+from holdout_guard.ledger.place import Place
 from holdout_guard.records import Origin
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A ledger's state: its id, its last event's number, and the start of that event's hash."""
+
+    ledger: str
+    seq: int
+    hash: str
+
+    def __str__(self) -> str:
+        return f"{self.ledger}-{self.seq}-{self.hash}"
+
+    @classmethod
+    def last_in(cls, text: str) -> "Receipt | None":
+        found = re.findall(r"\b([0-9a-f]{8})-([0-9]{1,9})-([0-9a-f]{16})\b", text.lower())
+        return cls(found[-1][0], int(found[-1][1]), found[-1][2]) if found else None
 
 
 def encode(value: object) -> str:
@@ -33,17 +52,17 @@ def row_hash(fields: Sequence[object]) -> str:
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()
 
 
-def entry_from(row: Sequence[Any], path: Path) -> Entry:
+def entry_from(row: Sequence[Any], place: Place) -> Entry:
     seq, at, kind, study, run, origin, body, _, stored_hash = row
     if row_hash(row[:-1]) != stored_hash:
-        raise damaged(path, f"event {seq} does not match its hash")
+        raise damaged(place, f"event {seq} does not match its hash")
     if kind not in KINDS:
-        raise too_new(path, f"event {seq} is of the kind {kind!r}")
+        raise too_new(place, f"event {seq} is of the kind {kind!r}")
     try:
         return Entry(seq, at, study, run, _origin(origin), decode(KINDS[kind], body), stored_hash)
     except msgspec.DecodeError as error:
         # The hash holds, so this is what some version wrote.
-        raise too_new(path, f"event {seq}: {error}") from None
+        raise too_new(place, f"event {seq}: {error}") from None
 
 
 @functools.cache

@@ -1,79 +1,132 @@
-"""Connections and transactions."""
+"""Connections and transactions, on SQLite and on PostgreSQL."""
 
 import sqlite3
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from holdout_guard.errors import LedgerError
+from holdout_guard.ledger.faults import damaged, foreign
+from holdout_guard.ledger.place import Place, Server
 
 LOCK_TIMEOUT = 60
+_WRITE_LOCK = int.from_bytes(b"holdout")
 
 
-class Database:
-    def __init__(self, path: Path, *, create: bool = False) -> None:
-        self.path = path
-        # Without "c" a ledger that was deleted is an error, never a new and empty file.
-        self._uri = f"{path.as_uri()}?mode={'rwc' if create else 'rw'}"
-        # No pool, so that no connection crosses a fork.
-        self._engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool)
+class Database(ABC):
+    """It keeps no connection, so none crosses a fork."""
+
+    _engine: Engine
+
+    @staticmethod
+    def at(place: Place, *, create: bool = False) -> "Database":
+        return _Postgres(place) if isinstance(place, Server) else _Sqlite(place, create)
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Connection]:
         """Commits if the block ends normally. A writer holds the lock from the start."""
         try:
             with self._engine.connect() as connection:
-                if write:
-                    connection.exec_driver_sql("PRAGMA synchronous=EXTRA")
-                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+                for statement in self._opening(write):
+                    connection.exec_driver_sql(statement)
                 yield connection
                 connection.commit()
         except DBAPIError as error:
-            raise self._explain(error.orig) from None
+            failure = self._explain(error.orig)
+        else:
+            return
+        raise failure  # Outside the handler, so that it carries no statement and no address.
+
+    @abstractmethod
+    def _opening(self, write: bool) -> list[str]: ...
+
+    @abstractmethod
+    def _explain(self, error: BaseException | None) -> LedgerError: ...
+
+
+class _Sqlite(Database):
+    def __init__(self, path: Path, create: bool) -> None:
+        self._path = path
+        # Without "c" a ledger that was deleted is an error, never a new and empty file.
+        self._uri = f"{path.as_uri()}?mode={'rwc' if create else 'rw'}"
+        self._engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool)
 
     def _connect(self) -> sqlite3.Connection:
         # The rollback journal stays: a copy of a live WAL database loses its commits.
         return sqlite3.connect(self._uri, uri=True, timeout=LOCK_TIMEOUT, isolation_level=None)
 
+    def _opening(self, write: bool) -> list[str]:
+        return ["PRAGMA synchronous=EXTRA", "BEGIN IMMEDIATE"] if write else ["BEGIN"]
+
     def _explain(self, error: BaseException | None) -> LedgerError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if not self.path.exists():
+        if not self._path.exists():
             return LedgerError(
-                f"There is no ledger at {self.path}: it was deleted or moved, or cannot be "
+                f"There is no ledger at {self._path}: it was deleted or moved, or cannot be "
                 "made there. Restore it, or call seal() again."
             )
         if code == sqlite3.SQLITE_NOTADB:
-            return foreign(self.path, "it is not a SQLite database, or its header is damaged")
+            return foreign(self._path, "it is not a SQLite database, or its header is damaged")
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-            advice = f"Another process has held its lock for {LOCK_TIMEOUT} s. End that one."
+            advice = _held_too_long()
         elif code == sqlite3.SQLITE_FULL:
             advice = "Free some space and try again."
         elif code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR):
-            advice = "Check the disk, and the permissions of the file and its folder."
+            advice = "Check the disk's free space, and the permissions of the file and its folder."
         else:
-            return damaged(self.path, str(error))
-        return LedgerError(f"Cannot use the ledger at {self.path}: {error}. {advice}")
+            return damaged(self._path, str(error))
+        return LedgerError(f"Cannot use the ledger at {self._path}: {error}. {advice}")
 
 
-def damaged(path: Path, detail: str) -> LedgerError:
-    return LedgerError(
-        f"The ledger at {path} is damaged: {detail}. It was left untouched. Restore it from a "
-        "backup, or move it aside to start a new one."
-    )
+class _Postgres(Database):
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        # Without these, a server that has gone silent would hold up a script for hours.
+        patience = {"connect_timeout": 15, "keepalives_idle": 30, "tcp_user_timeout": 120_000}
+        try:
+            self._engine = create_engine(
+                server.url.set(drivername="postgresql+psycopg"),
+                poolclass=NullPool,
+                connect_args={k: v for k, v in patience.items() if k not in server.url.query}
+                | {"client_encoding": "utf8"},
+                use_native_hstore=False,
+            )
+        except ImportError:
+            raise LedgerError(
+                "A ledger on PostgreSQL needs psycopg. Install Holdout Guard with its extra: "
+                'pip install ".[postgres]"'
+            ) from None
+
+    def _opening(self, write: bool) -> list[str]:
+        if not write:
+            return ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"]
+        # A snapshot from before the lock would miss the last writer's look.
+        return [
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
+            f"SET LOCAL lock_timeout = {round(LOCK_TIMEOUT * 1000)};"
+            "SET LOCAL synchronous_commit = on;"
+            f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
+        ]
+
+    def _explain(self, error: BaseException | None) -> LedgerError:
+        advice = {
+            "55P03": _held_too_long(),
+            "53100": "Free some space on the server and try again.",
+            "42501": "The role needs SELECT and INSERT on its tables, and CREATE to make them.",
+            "42P01": "It was deleted since it was opened. Restore it, or call seal() again.",
+        }.get(
+            getattr(error, "sqlstate", None) or "",
+            "Check the server and the URL, and repeat the call.",
+        )
+        cause, url = str(error).partition("\n")[0].rstrip("."), self._server.url
+        for secret in filter(None, (url.password, *url.normalized_query.get("password", ()))):
+            cause = cause.replace(secret, "***")
+        return LedgerError(f"Cannot use the ledger at {self._server}: {cause}. {advice}")
 
 
-def foreign(path: Path, detail: str) -> LedgerError:
-    return LedgerError(
-        f"{path} is not a Holdout Guard ledger: {detail}. It was left untouched. Name another "
-        "file with ledger=, --ledger or GUARD_LEDGER."
-    )
-
-
-def too_new(path: Path, detail: str) -> LedgerError:
-    return LedgerError(
-        f"The ledger at {path} was written by a newer version of Holdout Guard ({detail}). "
-        "It was left untouched. Upgrade Holdout Guard to open it."
-    )
+def _held_too_long() -> str:
+    return f"Another process has held its lock for {LOCK_TIMEOUT} s. End that one."

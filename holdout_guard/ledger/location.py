@@ -1,29 +1,44 @@
 """Where the ledger is."""
 
 import os
+import re
 from pathlib import Path
 
-from sqlalchemy import make_url
+from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from holdout_guard.errors import BadInput, LedgerError
+from holdout_guard.ledger.place import Place, Server
 
 FOLDER = ".guard"
 _FILE = "ledger.db"
 Location = str | os.PathLike[str] | None
 
+# As a file's name, such an address would put a password into messages and onto the disk.
+_MEANT_FOR_A_SERVER = re.compile(r"^postgres(ql)?(\+\w+)?:|(^|\s)(password|dbname)=")
+_UNREADABLE = (
+    "The ledger's URL cannot be read. Use a path, or postgresql://USER:PASSWORD@HOST/DATABASE "
+    "as text, with any @ in the password written as %40."
+)
 
-def locate(given: Location) -> Path:
-    """The ledger's path, or the path at which `seal` would make it."""
+
+def locate(given: Location) -> Place:
+    """Where the ledger is, or where `seal` would make it."""
     if given is None:
         given = os.environ.get("GUARD_LEDGER") or None
     if given is None:
         return _nearest()
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
-        raise BadInput(f"ledger must be a path or a sqlite:/// URL, not {given!r}.")
+        what = repr(given) if isinstance(given, str) else type(given).__name__
+        raise BadInput(f"ledger must be a path or a database URL, not {what}.")
     name = os.fspath(given)
     if "://" in name:
-        name = _file_in(name)
+        url = _url(name.strip())
+        if url.get_backend_name() != "sqlite":
+            return Server(url, _nearest().parent)
+        name = url.database or ""
+    elif _MEANT_FOR_A_SERVER.search(name):
+        raise BadInput(_UNREADABLE)
     if name in ("", ":memory:"):
         raise BadInput("A ledger in memory would forget every look. Give the path of a file.")
     path = Path(name).expanduser().resolve()
@@ -57,13 +72,17 @@ def _nearest() -> Path:
     return root / FOLDER / _FILE
 
 
-def _file_in(address: str) -> str:
+def _url(address: str) -> URL:
     try:
         url = make_url(address)
     except (ArgumentError, ValueError):
-        raise BadInput("The ledger's URL cannot be read. Use a path or sqlite:///PATH.") from None
-    if url.get_backend_name() != "sqlite":
+        raise BadInput(_UNREADABLE) from None
+    backend = url.get_backend_name()
+    if backend not in ("sqlite", "postgresql", "postgres"):
         raise LedgerError(
-            f"A ledger cannot be kept in {url.get_backend_name()}. Use a path or sqlite:///PATH."
+            f"A ledger cannot be kept in {backend}. Use a path or a postgresql:// URL."
         )
-    return url.database or ""
+    # A bare @ in a password would spill the rest of it into what is shown.
+    if backend != "sqlite" and "@" in "".join((url.host or "", url.database or "", *url.query)):
+        raise BadInput(_UNREADABLE)
+    return url

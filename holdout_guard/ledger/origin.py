@@ -10,6 +10,7 @@ import sysconfig
 from pathlib import Path
 
 from holdout_guard import __version__
+from holdout_guard.ledger.place import Place
 from holdout_guard.records import Origin
 
 _LIBRARIES = (
@@ -18,7 +19,7 @@ _LIBRARIES = (
 )
 
 
-def current_origin(ledger: Path) -> Origin:
+def current_origin(ledger: Place) -> Origin:
     script = _script()
     # A launcher such as pytest or ipython says nothing of where the user's code is.
     launchers = map(sysconfig.get_path, ("scripts", "purelib"))
@@ -74,7 +75,7 @@ def _script() -> Path | None:
     return Path(file) if file else None
 
 
-def _git_state(folder: Path | None, ledger: Path) -> tuple[str | None, bool | None]:
+def _git_state(folder: Path | None, ledger: Place) -> tuple[str | None, bool | None]:
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uall"]
     try:
         done = subprocess.run(
@@ -87,6 +88,11 @@ def _git_state(folder: Path | None, ledger: Path) -> tuple[str | None, bool | No
     lines = done.stdout.decode(errors="replace").splitlines()
     commit = next((line.split()[-1] for line in lines if line.startswith("# branch.oid")), None)
     # The files that running the guard leaves behind say nothing about the code.
-    own = (".guard/", "__pycache__/", "witness.jsonl", ledger.name)
+    own = (
+        ".guard/",
+        "__pycache__/",
+        "witness.jsonl",
+        *([ledger.name] if isinstance(ledger, Path) else []),
+    )
     dirty = any(line[0] != "#" and not any(name in line for name in own) for line in lines)
     return (None if commit == "(initial)" else commit), dirty

@@ -6,44 +6,52 @@ from pathlib import Path
 from sqlalchemy import Connection, func, select
 
 from holdout_guard.ledger import tables
-from holdout_guard.ledger.database import damaged, foreign, too_new
+from holdout_guard.ledger.faults import damaged, foreign, too_new
+from holdout_guard.ledger.place import Place
 
 REVISIONS = ("0001",)
 """Every format, oldest first. A constant, so that opening a ledger need not import Alembic."""
 
 _CHECK_PAGES_UP_TO = 32 * 2**20
+_TABLES = {
+    "sqlite": "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')",
+    "postgresql": "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()",
+}
 _ALEMBIC = threading.Lock()  # Alembic keeps its context in globals.
 
 
-def revision(connection: Connection, path: Path) -> str | None:
+def revision(connection: Connection, place: Place) -> str | None:
     """The ledger's format, or None for an empty database. Any other file is an error."""
-    query = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"
-    names = set(connection.exec_driver_sql(query).scalars())
+    names = set(connection.exec_driver_sql(_TABLES[connection.dialect.name]).scalars())
     if not names:
         # SQLite reads a file that is shorter than its header as an empty database.
-        if 0 < path.stat().st_size < 512:
-            raise foreign(path, "it is not a SQLite database")
+        if isinstance(place, Path) and 0 < place.stat().st_size < 512:
+            raise foreign(place, "it is not a SQLite database")
         return None
-    if not {"alembic_version", "events", "blob_keys"} <= names:
-        raise foreign(path, f"it has other tables ({', '.join(sorted(names)[:4])})")
+    if not {"alembic_version", "blob_keys"} <= names:
+        raise foreign(place, f"it has other tables ({', '.join(sorted(names)[:4])})")
     found = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
     if found is None:
-        raise damaged(path, "its format version is missing")
+        raise damaged(place, "its format version is missing")
     if found not in REVISIONS:
-        raise too_new(path, f"format {found}, where this one knows up to {REVISIONS[-1]}")
+        raise too_new(place, f"format {found}, where this one knows up to {REVISIONS[-1]}")
     return str(found)
 
 
-def check_whole(connection: Connection, path: Path) -> None:
+def check_whole(connection: Connection, place: Place) -> None:
     """Look for broken pages and missing events. Events and blobs are checked as they are read."""
-    if path.stat().st_size <= _CHECK_PAGES_UP_TO:
-        verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
-        if verdict != "ok":
-            raise damaged(path, " ".join(str(verdict).split()))
+    if isinstance(place, Path) and place.stat().st_size <= _CHECK_PAGES_UP_TO:
+        check_pages(connection, place)
     count = connection.scalar(select(func.count()).select_from(tables.events))
     last = connection.scalar(select(func.max(tables.events.c.seq)))
     if count != last:
-        raise damaged(path, f"it holds {count} of its {last or 'first'} events")
+        raise damaged(place, f"it holds {count} of its {last or 'first'} events")
+
+
+def check_pages(connection: Connection, path: Path) -> None:
+    verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
+    if verdict != "ok":
+        raise damaged(path, " ".join(str(verdict).split()))
 
 
 def upgrade(connection: Connection) -> None:

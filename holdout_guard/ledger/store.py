@@ -15,8 +15,10 @@ from holdout_guard.errors import LedgerError
 from holdout_guard.history import History
 from holdout_guard.ledger import chain, schema, vault, witness
 from holdout_guard.ledger.database import Database
+from holdout_guard.ledger.faults import absent, damaged
 from holdout_guard.ledger.location import Location, locate, prepare_folder
 from holdout_guard.ledger.origin import current_origin, has_ended
+from holdout_guard.ledger.place import Place
 from holdout_guard.ledger.tables import events
 from holdout_guard.ranking import RunBook
 from holdout_guard.records import Blob, Origin, Part
@@ -36,20 +38,20 @@ class _Folded:
 class Ledger:
     """A ledger in the current format. It holds no connection, so it may cross threads and forks."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         self.path = path
-        self._database = Database(path)
+        self._database = Database.at(path)
         self._folded: dict[str | None, _Folded] = {}
 
-    def __reduce__(self) -> tuple[type["Ledger"], tuple[Path]]:
+    def __reduce__(self) -> tuple[type["Ledger"], tuple[Place]]:
         return Ledger, (self.path,)
 
     @classmethod
-    def find(cls, path: Path) -> "Ledger | None":
+    def find(cls, path: Place) -> "Ledger | None":
         """The ledger at `path`, upgraded if it is old. None where there is none yet."""
-        if not path.exists():
+        if isinstance(path, Path) and not path.exists():
             return None
-        with Database(path).transaction(write=False) as connection:
+        with Database.at(path).transaction(write=False) as connection:
             revision = schema.revision(connection, path)
             if revision is None:
                 return None
@@ -61,23 +63,32 @@ class Ledger:
         path = locate(location)
         if ledger := cls.find(path):
             return ledger
-        raise LedgerError(
-            f"There is no ledger at {path}. holdout_guard.seal() makes one; to use another, "
-            "name it with --ledger, ledger= or GUARD_LEDGER."
-        )
+        raise absent(path)
 
     @classmethod
-    def create(cls, path: Path) -> "Ledger":
+    def create(cls, path: Place) -> "Ledger":
         """Make or upgrade the ledger, unless another process does so first."""
-        prepare_folder(path)
+        if isinstance(path, Path):
+            prepare_folder(path)
         ledger, origin = cls(path), current_origin(path)
-        with Database(path, create=True).transaction(write=True) as connection:
+        with Database.at(path, create=True).transaction(write=True) as connection:
             revision = schema.revision(connection, path)
             if revision != schema.REVISIONS[-1]:
                 schema.upgrade(connection)
             if revision is None:
                 Writer(ledger, connection, None, origin).append(ev.Created(secrets.token_hex(4)))
         return ledger
+
+    @property
+    def files(self) -> list[Path]:
+        """All that holds its records on this machine, and so must never be written over."""
+        return [file for file in (self.path, *witness.files(self.path)) if isinstance(file, Path)]
+
+    @contextmanager
+    def read_as_of(self, seq: int, lines: list[witness.Line]) -> Iterator["Reader"]:
+        """The ledger as it was after this event, had the witnesses known these lines."""
+        with self._database.transaction(write=False) as connection:
+            yield Reader(Ledger(self.path), connection, lines, events.c.seq <= seq)
 
     @contextmanager
     def read(self) -> Iterator["Reader"]:
@@ -95,7 +106,7 @@ class Ledger:
             writer = Writer(self, connection, study, origin)
             yield writer
             lines = writer.witness_lines()
-        witness.append(self.path, lines)
+        witness.append(witness.files(self.path), lines)
 
     def history(self) -> History:
         with self.read() as reader:
@@ -129,9 +140,14 @@ class Reader:
     """One consistent view of the ledger."""
 
     def __init__(
-        self, ledger: Ledger, connection: Connection, lines: list[witness.Line] | None = None
+        self,
+        ledger: Ledger,
+        connection: Connection,
+        lines: list[witness.Line] | None = None,
+        *bounds: ColumnElement[bool],
     ) -> None:
         self._ledger, self._connection, self._lines = ledger, connection, lines or []
+        self._bounds = bounds
 
     def history(self) -> History:
         """With the looks that only the witnesses know, although a reader cannot record them."""
@@ -154,21 +170,26 @@ class Reader:
 
     def receipt(self) -> str:
         seq, hash_ = self._head()
-        return f"{self._recorded_history().ledger}-{seq}-{hash_[:16]}"
+        return str(chain.Receipt(self._recorded_history().ledger, seq, hash_[:16]))
+
+    def story(self, study: str) -> list[ev.Entry]:
+        """The study's events, and those outside runs, which may be about its holdouts."""
+        return self.entries((events.c.study == study) | events.c.run.is_(None))
 
     def blob(self, digest: Blob) -> bytearray:
         return vault.get(self._connection, self._ledger.path, digest, None)
 
     def entries(self, condition: ColumnElement[bool]) -> list[ev.Entry]:
-        rows = self._connection.execute(select(events).where(condition).order_by(events.c.seq))
+        query = select(events).where(condition, *self._bounds).order_by(events.c.seq)
+        rows = self._connection.execute(query).all()
         return [chain.entry_from(row, self._ledger.path) for row in rows]
 
     def _recorded_history(self) -> History:
         return self._fold(None, History(), events.c.run.is_(None))
 
     def _head(self) -> tuple[int, str]:
-        query = select(events.c.seq, events.c.hash).order_by(events.c.seq.desc()).limit(1)
-        row = self._connection.execute(query).first()
+        query = select(events.c.seq, events.c.hash).where(*self._bounds)
+        row = self._connection.execute(query.order_by(events.c.seq.desc()).limit(1)).first()
         return (row.seq, row.hash) if row else (0, "")
 
     def _fold(self, key: str | None, empty: State, condition: ColumnElement[bool]) -> State:
@@ -179,7 +200,10 @@ class Reader:
         ):
             folded = _Folded(0, "", empty)
         new = self.entries(condition & (events.c.seq > folded.seq))
-        state: State = folded.state.after(new) if new else folded.state
+        try:
+            state: State = folded.state.after(new) if new else folded.state
+        except (LookupError, StopIteration):
+            raise damaged(self._ledger.path, "an event speaks of one that is missing") from None
         self._ledger._folded[key] = _Folded(*self._head(), state)
         return state
 
@@ -218,4 +242,6 @@ class Writer(Reader):
 
     def witness_lines(self) -> list[witness.Line]:
         told = [e for e in self._written if isinstance(e.event, ev.Looked | ev.Sealed)]
+        # An import can bring thousands of looks, and the hash of its last vouches for them all.
+        told = told[-1:] if told and getattr(told[-1].event, "provenance", None) else told
         return witness.lines_for(self._ledger.path, self.history(), told) if told else []

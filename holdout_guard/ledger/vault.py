@@ -2,13 +2,15 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from sqlalchemy import Connection, insert, select
 
 from holdout_guard.errors import LedgerError
-from holdout_guard.ledger.database import damaged
+from holdout_guard.ledger.faults import damaged
+from holdout_guard.ledger.place import Place
 from holdout_guard.ledger.tables import blob_keys, blobs
 from holdout_guard.records import Blob
 
@@ -41,10 +43,15 @@ def encrypt(plain: bytes, *, needs_permit: bool = False) -> Encrypted:
         cipher.encrypt(_nonce(number), view[start : start + _CHUNK], None)
         for number, start in enumerate(range(0, len(plain), _CHUNK))
     )
-    digest = hashlib.sha256()
+    return Encrypted(digest_of(secret, needs_permit, chunks), secret, chunks, needs_permit)
+
+
+def digest_of(secret: bytes, needs_permit: bool, chunks: Iterable[bytes]) -> Blob:
+    """Of all that is stored, so that a blob can be verified without decrypting it."""
+    digest = hashlib.sha256(secret + bytes([needs_permit]))
     for chunk in chunks:
         digest.update(chunk)
-    return Encrypted(digest.hexdigest(), secret, chunks, needs_permit)
+    return digest.hexdigest()
 
 
 def put(connection: Connection, blob: Encrypted) -> None:
@@ -54,29 +61,33 @@ def put(connection: Connection, blob: Encrypted) -> None:
         connection.execute(insert(blobs), {"digest": blob.digest, "chunk": number, "data": chunk})
 
 
-def get(connection: Connection, path: Path, digest: Blob, permit: Permit | None) -> bytearray:
-    from cryptography.exceptions import InvalidTag
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
+def fetch(connection: Connection, place: Place, digest: Blob) -> Encrypted | None:
+    """The blob as it is stored, checked against its hash."""
     key = connection.execute(select(blob_keys).where(blob_keys.c.digest == digest)).first()
     if key is None:
+        return None
+    query = select(blobs.c.data).where(blobs.c.digest == digest).order_by(blobs.c.chunk)
+    with suppress(TypeError):  # SQLite lets an edit put anything into any column.
+        chunks = tuple(connection.scalars(query))
+        if digest_of(key.secret, key.needs_permit, chunks) == digest:
+            return Encrypted(digest, key.secret, chunks, key.needs_permit)
+    raise damaged(place, f"the stored rows {digest[:12]} do not match their hash")
+
+
+def get(connection: Connection, place: Place, digest: Blob, permit: Permit | None) -> bytearray:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    blob = fetch(connection, place, digest)
+    if blob is None:
         raise LedgerError(
-            f"The ledger at {path} lacks the stored rows {digest[:12]}: it was replaced or "
+            f"The ledger at {place} lacks the stored rows {digest[:12]}: it was replaced or "
             "damaged since this study was opened. Call seal() or load() again."
         )
-    if key.needs_permit and not (permit and digest in permit.labels):
+    if blob.needs_permit and not (permit and digest in permit.labels):
         raise LedgerError("A holdout's labels cannot be read without a committed look or refit.")
-    query = select(blobs.c.data).where(blobs.c.digest == digest).order_by(blobs.c.chunk)
-    plain, found = bytearray(), hashlib.sha256()
-    try:
-        cipher = AESGCM(key.secret)
-        for number, chunk in enumerate(connection.scalars(query)):
-            found.update(chunk)
-            plain += cipher.decrypt(_nonce(number), chunk, None)
-    except (InvalidTag, TypeError, ValueError):
-        raise damaged(path, f"the stored rows {digest[:12]} cannot be decrypted") from None
-    if found.hexdigest() != digest:
-        raise damaged(path, f"the stored rows {digest[:12]} do not match their hash")
+    plain, cipher = bytearray(), AESGCM(blob.secret)
+    for number, chunk in enumerate(blob.chunks):
+        plain += cipher.decrypt(_nonce(number), chunk, None)
     return plain
 
 

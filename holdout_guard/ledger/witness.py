@@ -20,6 +20,7 @@ from holdout_guard.errors import warn
 from holdout_guard.history import History, HoldoutState
 from holdout_guard.ledger import chain
 from holdout_guard.ledger.location import FOLDER
+from holdout_guard.ledger.place import Place, Server
 from holdout_guard.records import Marks, MissingLook
 
 _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
@@ -34,7 +35,7 @@ class Line:
     event: int
     hash: str
     place: str
-    """A hash of the ledger's path."""
+    """A hash of where the ledger is."""
     data: Marks
     role: str
     rows: str
@@ -52,17 +53,19 @@ def scratch_state(folder: Path) -> Iterator[None]:
         _scratch.reset(token)
 
 
-def files(ledger: Path) -> tuple[Path, Path]:
-    beside = "witness.jsonl" if ledger.parent.name == FOLDER else f"{ledger.stem}.witness.jsonl"
+def files(ledger: Place) -> tuple[Path, Path]:
+    """The one that is meant for git, and the one in the user's state folder."""
+    folder = ledger.folder if isinstance(ledger, Server) else ledger.parent
+    own = isinstance(ledger, Path) and folder.name != FOLDER and f"{ledger.stem}."
     state = (
         _scratch.get()
         or os.environ.get("GUARD_STATE_DIR")
         or platformdirs.user_state_dir("holdout-guard", appauthor=False)
     )
-    return ledger.parent / beside, Path(state) / "witness.jsonl"
+    return folder / f"{own or ''}witness.jsonl", Path(state) / "witness.jsonl"
 
 
-def lines_for(ledger: Path, history: History, entries: Iterable[ev.Entry]) -> list[Line]:
+def lines_for(ledger: Place, history: History, entries: Iterable[ev.Entry]) -> list[Line]:
     """The lines for these entries, which `history` already includes."""
 
     def line(
@@ -70,7 +73,7 @@ def lines_for(ledger: Path, history: History, entries: Iterable[ev.Entry]) -> li
     ) -> Line:
         first, last = state.parts[0].marks, state.parts[-1].marks
         data = replace(last, proofs=tuple(dict.fromkeys(first.proofs + last.proofs)))
-        where = (history.ledger, entry.seq, entry.hash, _place(ledger))
+        where = (history.ledger, entry.seq, entry.hash, place_mark(ledger))
         return Line(1, kind, *where, data, state.spec.role, state.spec.mark, looks, token)
 
     lines = []
@@ -86,9 +89,9 @@ def lines_for(ledger: Path, history: History, entries: Iterable[ev.Entry]) -> li
     return lines
 
 
-def append(ledger: Path, lines: list[Line]) -> None:
+def append(paths: Iterable[Path], lines: list[Line]) -> None:
     text = "".join(chain.encode(line) + "\n" for line in lines).encode()
-    for path in files(ledger) if lines else ():
+    for path in paths if lines else ():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("a+b", buffering=0) as file:
@@ -102,15 +105,15 @@ def append(ledger: Path, lines: list[Line]) -> None:
             )
 
 
-def read(ledger: Path) -> list[Line]:
+def read(ledger: Place) -> list[Line]:
     """Every line that can be read. Torn lines and git's conflict markers are passed over."""
-    (beside, shared), place = files(ledger), _place(ledger)
+    (beside, shared), place = files(ledger), place_mark(ledger)
     # Hints are too weak to tie the data of another project to this one.
     others = [
         line if line.place == place else replace(line, data=Marks(line.data.proofs))
-        for line in _lines_in(shared)
+        for line in lines_in(shared)
     ]
-    return [*_lines_in(beside), *others]
+    return [*lines_in(beside), *others]
 
 
 def unknown_looks(history: History, lines: list[Line]) -> list[ev.Witnessed]:
@@ -131,7 +134,7 @@ def unknown_looks(history: History, lines: list[Line]) -> list[ev.Witnessed]:
     return found
 
 
-def _lines_in(path: Path) -> Iterator[Line]:
+def lines_in(path: Path) -> Iterator[Line]:
     try:
         texts = path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
     except OSError:
@@ -161,5 +164,5 @@ def _same_data(one: Marks, other: Marks) -> bool:
     return 2 * len(set(one.hints) & set(other.hints)) > min(len(one.hints), len(other.hints))
 
 
-def _place(ledger: Path) -> str:
-    return hashlib.sha256(os.fsencode(ledger)).hexdigest()[:16]
+def place_mark(ledger: Place) -> str:
+    return hashlib.sha256(os.fsencode(str(ledger))).hexdigest()[:16]

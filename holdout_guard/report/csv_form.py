@@ -1,8 +1,9 @@
-"""The ranking as CSV."""
+"""Records as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from holdout_guard import parameters
@@ -25,9 +26,12 @@ def ranking(ranked: Ranking, limit: int | None) -> str:
             record |= {f"{metric}_mean": cv.mean, f"{metric}_std": cv.std}
         records.append(record | {f"param_{k}": parameters.plain(v) for k, v in run.params.items()})
     names = dict.fromkeys(("rank", "id", "name", "status", *(name for r in records for name in r)))
-    header = sorted(names, key=lambda name: name.startswith("param_"))
+    return table(sorted(names, key=lambda name: name.startswith("param_")), records)
+
+
+def table(header: Sequence[str], records: Iterable[dict[str, Any]]) -> str:
     text = io.StringIO()
-    rows: list[list[Any]] = [header, *([record.get(name) for name in header] for record in records)]
+    rows: list[Sequence[Any]] = [header, *([each.get(name) for name in header] for each in records)]
     csv.writer(text, lineterminator="\n").writerows([_cell(value) for value in row] for row in rows)
     return text.getvalue()
 

@@ -34,10 +34,19 @@ def upgrade() -> None:
         sa.Column("chunk", sa.Integer, primary_key=True, autoincrement=False),
         sa.Column("data", sa.LargeBinary, nullable=False),
     )
-    if op.get_bind().dialect.name == "sqlite":
-        for table in ("events", "blob_keys", "blobs"):
-            for action in ("UPDATE", "DELETE"):
-                op.execute(
-                    f"CREATE TRIGGER {table}_no_{action.lower()} BEFORE {action} ON {table} "
-                    "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
-                )
+    on_sqlite = op.get_bind().dialect.name == "sqlite"
+    if not on_sqlite:
+        op.execute(
+            "CREATE OR REPLACE FUNCTION refuse_rewriting() RETURNS trigger LANGUAGE plpgsql AS "
+            "$$ BEGIN RAISE EXCEPTION 'the ledger is append-only'; END $$"
+        )
+    for table in ("events", "blob_keys", "blobs"):
+        for action in ("UPDATE", "DELETE") if on_sqlite else ("UPDATE", "DELETE", "TRUNCATE"):
+            body = (
+                "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
+                if on_sqlite
+                else "EXECUTE FUNCTION refuse_rewriting()"
+            )
+            op.execute(
+                f"CREATE TRIGGER {table}_no_{action.lower()} BEFORE {action} ON {table} {body}"
+            )

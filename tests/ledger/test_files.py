@@ -163,7 +163,7 @@ def test_the_events_are_append_only_and_chained_as_documented():
 
 def test_the_migrations_give_the_tables_that_the_code_expects():
     seal()
-    with database.Database(LEDGER.resolve()).transaction(write=False) as connection:
+    with database.Database.at(LEDGER.resolve()).transaction(write=False) as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
     revisions = ScriptDirectory(str(schema.migrations_folder())).walk_revisions()
     assert tuple(r.revision for r in revisions)[::-1] == schema.REVISIONS

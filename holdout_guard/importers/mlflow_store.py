@@ -1,0 +1,159 @@
+"""Reads MLflow's SQLite database or its `mlruns` folder, without MLflow and without writing."""
+
+import math
+import re
+import sqlite3
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from holdout_guard.errors import BadInput, warn
+from holdout_guard.importers.past import Logged, PastRun, Source
+from holdout_guard.records import Origin, Status
+
+Wanted = Callable[[str], bool]
+"""Whether a metric's values are needed. Training curves can have millions."""
+
+_STATUSES: dict[str, Status] = {
+    **dict.fromkeys(("1", "2", "RUNNING", "SCHEDULED"), "running"),
+    **dict.fromkeys(("4", "FAILED"), "failed"),
+    **dict.fromkeys(("5", "KILLED"), "interrupted"),
+}
+
+
+@dataclass
+class _Raw:
+    """A run under MLflow's own field names."""
+
+    meta: dict[str, Any]
+    params: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, list[Logged]] = field(default_factory=lambda: defaultdict(list))
+
+    def run(self) -> PastRun:
+        meta, tags, id_ = self.meta, self.tags, str(self.meta["run_uuid"])
+        origin = Origin(
+            str(tags.get("mlflow.user") or meta.get("user_id") or "unknown"),
+            "",
+            tags.get("mlflow.source.name"),
+            tags.get("mlflow.source.git.commit"),
+        )
+        own: dict[str, Any] = {k: v for k, v in tags.items() if not k.startswith("mlflow.")}
+        own |= {"parent": parent} if (parent := tags.get("mlflow.parentRunId")) else {}
+        own |= {"deleted": True} if meta.get("lifecycle_stage") == "deleted" else {}
+        name = tags.get("mlflow.runName") or meta.get("run_name") or meta.get("name") or id_[:8]
+        status = _STATUSES.get(str(meta.get("status")), "finished")
+        at = _time(meta.get("start_time"))
+        return PastRun(id_, str(name), at, origin, status, self.params, dict(self.metrics), own)
+
+
+def read_database(path: Path, wanted: Wanted) -> Source:
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=60)) as store:
+            store.row_factory = sqlite3.Row
+            store.execute("BEGIN")
+            names = dict(store.execute("SELECT experiment_id, name FROM experiments").fetchall())
+            runs = {row["run_uuid"]: _Raw(dict(row)) for row in store.execute("SELECT * FROM runs")}
+            for table in ("params", "tags"):
+                for id_, key, value in store.execute(f"SELECT run_uuid, key, value FROM {table}"):
+                    if id_ in runs:
+                        getattr(runs[id_], table)[key] = value
+            # Not latest_metrics, which hides repeated looks.
+            query = "SELECT run_uuid, key, value, timestamp, step, is_nan FROM metrics"
+            for id_, key, value, at, step, is_nan in store.execute(query):
+                values = runs[id_].metrics[key] if id_ in runs else []
+                if wanted(key):
+                    values.append(
+                        Logged(math.nan if is_nan else _unclipped(value), _time(at), step)
+                    )
+    except sqlite3.Error as error:
+        raise BadInput(f"Cannot read {path} as MLflow's database: {error}.") from None
+    experiments: dict[str, list[PastRun]] = defaultdict(list)
+    for raw in runs.values():
+        experiment = raw.meta["experiment_id"]
+        experiments[str(names.get(experiment, experiment))].append(raw.run())
+    return Source("MLflow", str(path), dict(experiments))
+
+
+def read_folder(path: Path, wanted: Wanted) -> Source:
+    """The `mlruns` folder, or one experiment's within it."""
+    experiments: dict[str, list[PastRun]] = defaultdict(list)
+    try:
+        for folder in (path, *_folders(path), *_folders(path / ".trash")):
+            if runs := [_run(each, wanted) for each in _folders(folder) if _is_run(each)]:
+                experiments[str(_meta(folder).get("name") or folder.name)] += runs
+    except OSError as error:
+        raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from None
+    return Source("MLflow", str(path), dict(experiments))
+
+
+def _folders(path: Path) -> list[Path]:
+    return sorted(each for each in path.iterdir() if each.is_dir()) if path.is_dir() else []
+
+
+def _is_run(folder: Path) -> bool:
+    """Artifacts of a database's runs lie in such folders too, without these."""
+    marks = (folder / "meta.yaml", folder / "metrics")
+    return bool(re.fullmatch(r"[0-9a-f]{32}", folder.name)) and any(m.exists() for m in marks)
+
+
+def _meta(folder: Path) -> dict[str, Any]:
+    file = folder / "meta.yaml"
+    try:
+        meta = yaml.load(file.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    except (FileNotFoundError, yaml.YAMLError):
+        meta = None
+    if not isinstance(meta, dict):
+        warn(f"{file} is missing or damaged. What lies beside it is imported all the same.")
+    return meta if isinstance(meta, dict) else {}
+
+
+def _run(folder: Path, wanted: Wanted) -> PastRun:
+    params, tags = (
+        {key: _text(file) for key, file in _files(folder / part)} for part in ("params", "tags")
+    )
+    raw = _Raw(_meta(folder) | {"run_uuid": folder.name}, params, tags)
+    for key, file in _files(folder / "metrics"):
+        raw.metrics[key] = list(_values(file)) if wanted(key) else []
+    return raw.run()
+
+
+def _files(folder: Path) -> Iterator[tuple[str, Path]]:
+    """A key with a slash makes subfolders."""
+    for file in sorted(folder.rglob("*")):
+        if file.is_file() and not file.name.startswith((".DS_Store", "._")):
+            yield file.relative_to(folder).as_posix(), file
+
+
+def _text(file: Path) -> str:
+    return file.read_text(encoding="utf-8", errors="replace")
+
+
+def _values(file: Path) -> Iterator[Logged]:
+    for number, line in enumerate(_text(file).splitlines(), start=1):
+        try:
+            if line.strip():
+                at, value, *rest = line.split()
+                yield Logged(float(value), _time(int(at)), int(rest[0]) if rest else 0)
+        except ValueError:
+            warn(f"Line {number} of {file} cannot be read, and is left out.")
+
+
+def _unclipped(value: float) -> float:
+    """The database keeps an infinity as the largest float."""
+    return value * math.inf if abs(value) >= sys.float_info.max else value
+
+
+def _time(milliseconds: Any) -> str | None:
+    try:
+        moment = datetime.fromtimestamp(int(milliseconds) / 1000, UTC)
+    except (TypeError, ValueError, OverflowError, OSError):
+        return None
+    return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ") if int(milliseconds) else None

@@ -1,0 +1,145 @@
+"""What a metric's name says: which rows it scores, which metric it is, and which fold."""
+
+import functools
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from holdout_guard.problem import metric_name
+
+Use = Literal["test", "cv", "neither", "ambiguous"]
+
+_TEST = {"test", "testing", "testset", "holdout"}
+_CV = {"cv", "oof", "fold", "folds", "kfold"}
+_OTHER_ROWS = {"train", "training", "val", "valid", "validation", "dev", "oob"}
+_SCORES = {
+    *(
+        "acc",
+        "accuracy",
+        "auc",
+        "auroc",
+        "f1",
+        "precision",
+        "recall",
+        "specificity",
+        "mcc",
+        "kappa",
+    ),
+    *("loss", "logloss", "error", "rmse", "mse", "mae", "mape", "r2", "averageprecision", "bleu"),
+}
+_NEVER_SCORES = {"time", "runtime", "second", "seconds", "duration", "latency", "rank", "system"}
+_SELDOM_SCORES = {
+    *("size", "rows", "samples", "count", "n", "num", "lr", "seed", "support", "threshold"),
+    *("split", "splits", "ratio", "fraction", "frac"),
+}
+_COUNTERS = {"epoch", "epochs", "step", "steps", "iteration", "learning_rate", "global_step"}
+_MEAN, _SPREAD = {"mean", "avg", "average"}, {"std", "sd", "stdev"}
+_SPELLINGS = {
+    r"(hold|held)_?out": "holdout",
+    r"cross_?val(idation|idated)?": "cv",
+    r"(\d+_?fold|cv\d+)": "cv",
+    r"f_1": "f1",
+    r"root_mean_squared?_error": "rmse",
+    r"mean_squared?_error": "mse",
+    r"mean_absolute_error": "mae",
+    r"mean_absolute_percentage_error": "mape",
+    r"mean_squared_log_error": "msle",
+    r"(average|avg)_precision": "averageprecision",
+    r"(weighted|macro|micro)_avg": r"\1",
+    r"[xy]_(?=test)test": "test",
+}
+_ALIASES = {
+    "acc": "accuracy",
+    "auc": "roc_auc",
+    "auroc": "roc_auc",
+    "logloss": "log_loss",
+    "averageprecision": "average_precision",
+}
+_FOLD = re.compile(r"(?:^|_)(?:split|fold)_?(\d+)(?=_|$)")
+_REPEATED_CALL = re.compile(r"-\d+(?=_)")
+_ESTIMATORS_SCORE = re.compile(r"^[A-Z][a-z]*[A-Z]\w*?_score_|^(Pipeline|Ridge|Lasso)_score_")
+
+
+@dataclass(frozen=True)
+class Name:
+    use: Use
+    metric: str
+    """What it measures, under the name that a sealed study would give it."""
+    is_score: bool
+    """Whether it has a word such as "accuracy", which a parameter would not."""
+    fold: int | None = None
+    statistic: Literal["mean", "std"] | None = None
+
+
+@functools.cache
+def parse(name: str) -> Name:
+    # MLflow's autolog writes Estimator_score_DATA, and METRIC-2_DATA for a second call.
+    text = _REPEATED_CALL.sub("", name)
+    if "_x_" in text.lower():
+        text = _ESTIMATORS_SCORE.sub("score_", text)
+    text = re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", text).lower()).strip("_")
+    for spelling, plain in _SPELLINGS.items():
+        text = re.sub(rf"(?<![^_]){spelling}(?![^_])", plain, text)
+    fold = _FOLD.search(text)
+    words = [word for word in _FOLD.sub("", text).split("_") if word]
+    use, marks = (
+        _use(text, set(words), folded=bool(fold)),
+        _TEST | _CV | _OTHER_ROWS | {"eval", "neg"},
+    )
+    statistic: Literal["mean", "std"] | None = None
+    if _SPREAD & set(words):
+        statistic = "std"
+    elif _MEAN & set(words) or "best" in words:
+        statistic = "mean"
+    if use == "cv":
+        marks = marks | _MEAN | _SPREAD | {"best"}
+    metric = "_".join(word for word in words if word not in marks) or "score"
+    metric = re.sub(r"^scores$", "score", re.sub(r"(?<=.)_scores?(?=_|$)", "", metric))
+    metric = _ALIASES.get(metric, metric_name(metric))
+    return Name(
+        use,
+        metric,
+        bool({*_SCORES, "score"} & set(words)),
+        int(fold[1]) if fold else None,
+        statistic,
+    )
+
+
+def _use(text: str, words: set[str], *, folded: bool) -> Use:
+    if (
+        words & _NEVER_SCORES
+        or text in _COUNTERS
+        or (words & _SELDOM_SCORES and not words & _SCORES)
+    ):
+        return "neither"
+    tested, trained = bool(words & _TEST), bool(words & {"train", "training"})
+    if folded or words & _CV:
+        # Each fold's model may have been scored on the real test set.
+        sure = "holdout" not in words and not (tested and folded and not text.startswith("split"))
+        return "neither" if trained else "cv" if sure else "ambiguous"
+    if text.startswith(("mean_test_", "std_test_")):
+        return "cv"
+    if not tested:
+        return "neither" if words & _OTHER_ROWS else "ambiguous"
+    unclear = text == "test_score" or words & (_OTHER_ROWS | _MEAN | _SPREAD | {"pvalue", "p"})
+    return "ambiguous" if unclear else "test"
+
+
+def classify(names: Collection[str], decided: Mapping[str, str]) -> dict[str, str]:
+    """Each name's use. `decided` has the user's patterns, of which the last that fits wins."""
+    # scikit-learn's cross_validate calls its fold scores test_METRIC, beside these two.
+    beside_folds = {"fit_time", "score_time"} <= set(names)
+    uses = {}
+    for name in sorted(names):
+        use: str = parse(name).use
+        if use == "test" and beside_folds and name.startswith("test_"):
+            use = "ambiguous"
+        said = [each for pattern, each in decided.items() if fits(name, pattern)]
+        uses[name] = said[-1] if said else use
+    return uses
+
+
+def fits(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name.casefold(), pattern.casefold())

@@ -1,0 +1,48 @@
+"""What an import did, or would do, as text and as JSON."""
+
+from typing import Any
+
+from holdout_guard.importers.planning import Addition
+from holdout_guard.phrases import counted, times
+from holdout_guard.report.document import Block, Heading, Items, Paragraph
+
+_LABELS = {
+    "test": "Test scores, counted as looks:",
+    "cv": "CV scores:",
+    "neither": "Neither:",
+    "ambiguous": "Ambiguous, not counted:",
+}
+
+
+def as_json(additions: list[Addition], dry_run: bool) -> dict[str, Any]:
+    studies = [
+        {
+            "study": each.request.name,
+            "runs": len(each.updates),
+            "new_runs": each.new_runs,
+            "looks": each.looks_before + each.new_looks,
+            "new_looks": each.new_looks,
+            "metrics": each.uses,
+        }
+        for each in additions
+    ]
+    return {"dry_run": dry_run, "studies": studies}
+
+
+def blocks(additions: list[Addition], dry_run: bool) -> list[Block]:
+    page: list[Block] = []
+    for each in additions:
+        by_use = {use: [n for n, u in each.uses.items() if u == use] for use in _LABELS}
+        added = f"{counted(each.new_runs, 'new run')} and {counted(each.new_looks, 'new look')}"
+        summary = (
+            f"{'Would add' if dry_run else 'Added'} {added}. Test set viewed at least "
+            f"{times(each.looks_before + each.new_looks)}."
+        )
+        page += [Heading(f'Study "{each.request.name}"'), Paragraph(summary)]
+        if items := [(_LABELS[use], ", ".join(found)) for use, found in by_use.items() if found]:
+            page.append(Items(items))
+        if by_use["ambiguous"]:
+            advice = "To decide them, give --test-metric, --cv-metric or --ignore-metric."
+            page.append(Paragraph(advice))
+    last = "This was a dry run: nothing was written." if dry_run else "Next: guard audit STUDY"
+    return [*page, Heading(last)]

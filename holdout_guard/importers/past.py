@@ -1,0 +1,33 @@
+"""Another tracker's records, in the one form that every reader gives."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from holdout_guard.records import Origin, Status
+
+
+@dataclass(frozen=True)
+class Logged:
+    value: float
+    at: str | None = None
+    step: int = 0
+
+
+@dataclass(frozen=True)
+class PastRun:
+    id: str
+    """Empty where the source has none."""
+    name: str
+    at: str | None
+    origin: Origin
+    status: Status
+    params: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, list[Logged]] = field(default_factory=dict)
+    tags: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: str
+    location: str
+    experiments: dict[str, list[PastRun]]

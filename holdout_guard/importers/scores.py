@@ -1,0 +1,95 @@
+"""A past run's logged values as looks and as CV scores."""
+
+import bisect
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from holdout_guard.importers.names import parse
+from holdout_guard.importers.past import Logged, PastRun
+from holdout_guard.problem import COST_METRICS, higher_is_better
+from holdout_guard.records import FoldScores
+
+
+@dataclass(frozen=True)
+class PastLook:
+    at: str | None
+    metrics: dict[str, float]
+
+
+def looks_of(run: PastRun, uses: Mapping[str, str]) -> list[PastLook]:
+    """One model gives many metrics, so a run has as many looks as its most often logged one."""
+    series: dict[str, dict[tuple[int, str], Logged]] = defaultdict(dict)
+    for name in (name for name in sorted(run.metrics) if uses[name] == "test"):
+        parsed = parse(name)
+        for each in sorted(run.metrics[name], key=_order):
+            value = _signed(name, [each.value])[0]
+            # The same value at the same step showed nothing new.
+            series[parsed.metric].setdefault(
+                (each.step, repr(value)), Logged(value, each.at, each.step)
+            )
+    ordered = {metric: sorted(values.values(), key=_order) for metric, values in series.items()}
+    spine = max(ordered.values(), key=len, default=[])
+    looks = [PastLook(each.at or run.at, {}) for each in spine]
+    times = [each.at or "" for each in spine]
+    steps = {each.step: place for place, each in enumerate(spine)}
+    for metric, values in ordered.items():
+        by_step = len(steps) == len(spine) and len({each.step for each in values}) > 1
+        for place, each in enumerate(values):
+            if len(values) < len(spine):
+                latest = max(0, bisect.bisect_right(times, each.at or "") - 1)
+                place = steps.get(each.step, latest) if by_step else latest
+            looks[place].metrics[metric] = each.value
+    return looks
+
+
+def cv_of(run: PastRun, uses: Mapping[str, str]) -> dict[str, FoldScores]:
+    """Fold scores where they were kept, and else the mean with the spread if there is one."""
+    folds: dict[str, dict[int, float]] = defaultdict(dict)
+    means: dict[str, float] = {}
+    spreads: dict[str, float] = {}
+    for name in (name for name in sorted(run.metrics) if uses[name] == "cv" and run.metrics[name]):
+        parsed, logged = parse(name), sorted(run.metrics[name], key=_order)
+        metric, values = _cv_metric(name), _signed(name, [each.value for each in logged])
+        if parsed.statistic == "std":
+            spreads[metric] = logged[-1].value
+        elif parsed.fold is not None:
+            folds[metric][parsed.fold] = values[-1]
+        elif parsed.statistic is None and len({each.step for each in logged}) > 1:
+            folds[metric] = dict(zip((each.step for each in logged), values, strict=True))
+        else:
+            means[metric] = values[-1]
+    if len(means) == 1 and "score" in spreads:
+        spreads.setdefault(next(iter(means)), spreads["score"])
+    scores = {
+        metric: FoldScores(
+            (), higher_is_better(metric), summary=(mean, spreads.get(metric, math.nan))
+        )
+        for metric, mean in means.items()
+    }
+    for metric, by_fold in folds.items():
+        whole = FoldScores(tuple(by_fold[n] for n in sorted(by_fold)), higher_is_better(metric))
+        # Values that do not give the logged mean are not all the folds, or are no folds.
+        if metric not in means or math.isclose(whole.mean, means[metric], rel_tol=1e-3):
+            scores[metric] = whole
+    return scores
+
+
+def _cv_metric(name: str) -> str:
+    """Also for a name that is CV only because the user said so."""
+    words = r"(^|_)(mean|avg|average|std|sd|stdev|best)(?=_(?!precision)|$)"
+    return parse(re.sub(words, "", parse(name).metric) or "score").metric
+
+
+def _signed(name: str, values: list[float]) -> list[float]:
+    """Without the sign that scikit-learn gives a loss."""
+    metric = parse(name).metric
+    loss = not higher_is_better(metric) and metric not in COST_METRICS
+    turned = loss and "cost" not in metric and not any(value > 0 for value in values)
+    return [0 - value for value in values] if turned else values
+
+
+def _order(logged: Logged) -> tuple[str, int]:
+    return logged.at or "", logged.step

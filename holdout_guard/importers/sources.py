@@ -1,0 +1,61 @@
+"""Tells which kind of records a path holds, and reads them."""
+
+import functools
+from collections.abc import Collection
+from pathlib import Path
+
+from holdout_guard.data.files.options import Options
+from holdout_guard.errors import BadInput, warn
+from holdout_guard.importers import mlflow_store, names
+from holdout_guard.importers.mlflow_store import Wanted
+from holdout_guard.importers.past import Source
+
+_KINDS = "MLflow's SQLite database, its mlruns folder, or a CSV file of runs"
+
+
+def read(given: str, options: Options, patterns: Collection[str]) -> Source:
+    """`patterns` are those of the metric names that the user has said something of."""
+
+    def is_named(metric: str) -> bool:
+        return any(names.fits(metric, pattern) for pattern in patterns)
+
+    @functools.cache
+    def wanted(metric: str) -> bool:
+        return names.parse(metric).use != "neither" or is_named(metric)
+
+    name = given.removeprefix("sqlite:///").removeprefix("file://").removeprefix("file:")
+    if "://" in name or not name:
+        raise BadInput(f"SOURCE must be the path of {_KINDS}. From a server, export a CSV file.")
+    path = Path(name).expanduser().resolve()
+    if path.is_dir():
+        source = _in_folder(path, wanted)
+    elif _is_database(path):
+        source = mlflow_store.read_database(path, wanted)
+    else:
+        from holdout_guard.importers import runs_table  # It alone needs pandas.
+
+        source = runs_table.read(path, options, is_named)
+    if not source.experiments:
+        raise BadInput(f"There are no runs in {path}. Name {_KINDS}.")
+    return source
+
+
+def _in_folder(path: Path, wanted: Wanted) -> Source:
+    runs = path / "mlruns" if (path / "mlruns").is_dir() else path
+    source = mlflow_store.read_folder(runs, wanted)
+    database = (runs.parent if runs.name == "mlruns" else path) / "mlflow.db"
+    if not database.is_file():
+        return source
+    if source.experiments:
+        warn(f"This reads {runs}. {database} may have other runs: import it too.")
+        return source
+    # Beside a database, mlruns holds artifacts alone.
+    return mlflow_store.read_database(database, wanted)
+
+
+def _is_database(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(16) == b"SQLite format 3\0"
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Name {_KINDS}.") from None

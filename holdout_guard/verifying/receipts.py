@@ -1,0 +1,221 @@
+"""Whether this ledger issued a receipt, whether its report is true, and what happened since."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from holdout_guard.audit.case import Case
+from holdout_guard.history import History
+from holdout_guard.ledger import witness
+from holdout_guard.ledger.chain import Receipt
+from holdout_guard.ledger.integrity import Inspection
+from holdout_guard.ledger.store import Ledger
+from holdout_guard.phrases import counted, headline
+from holdout_guard.report.document import printable
+from holdout_guard.report.formats import Report
+from holdout_guard.report.model import ReportModel
+from holdout_guard.verifying.saved import Saved, parse, squeezed
+
+
+@dataclass(frozen=True)
+class Standing:
+    """None stands for what was not, or could not be, checked."""
+
+    receipt: Receipt
+    issued: bool
+    sentences: tuple[str, ...]
+    study: str | None = None
+    true: bool | None = None
+    verbatim: bool | None = None
+    looks_since: int | None = None
+    stale: bool | None = None
+
+    @property
+    def holds(self) -> bool:
+        return self.issued and self.true is not False and not self.stale
+
+    def as_json(self) -> dict[str, Any]:
+        keys = ("issued", "study", "true", "verbatim", "stale", "looks_since")
+        return {"receipt": str(self.receipt)} | {key: getattr(self, key) for key in keys}
+
+
+def judge(ledger: Ledger, sound: Inspection, receipt: Receipt, saved: Saved | None) -> Standing:
+    if why := _not_issued(sound, receipt):
+        return Standing(receipt, False, (f"This ledger did not issue the receipt: {why}.",))
+    standing = Standing(receipt, True, (f"This ledger issued the receipt {receipt}.",))
+    with ledger.read_as_of(receipt.seq, []) as reader:
+        names = list(reader.history().seals)
+        cases = [Case.read(reader, n) for n in names if saved is None or _is_about(saved, n)]
+    if saved and not cases:
+        sentence = "The report is false: it is about no study that the ledger held then."
+        return replace(standing, true=False, sentences=(*standing.sentences, sentence))
+    if saved:
+        models = list(_as_it_may_have_been(ledger, sound.history, receipt, cases[-1].name))
+        model = next((model for model in models if not _falsehood(saved, model)), models[0])
+        standing, cases = _with_truth(standing, saved, model), [model.case]
+    with ledger.read() as reader:
+        return _with_age(standing, [(then, Case.read(reader, then.name)) for then in cases])
+
+
+def _not_issued(sound: Inspection, receipt: Receipt) -> str | None:
+    if receipt.ledger != sound.history.ledger:
+        return f"it is of the ledger {receipt.ledger}, and this is {sound.history.ledger}"
+    if receipt.seq > len(sound.hashes):
+        return (
+            f"it is for event {receipt.seq}, and the ledger ends at {len(sound.hashes)}. This is "
+            "an old copy, or its tail was cut"
+        )
+    if not receipt.seq or sound.hashes[receipt.seq - 1][:16] != receipt.hash:
+        return f"event {receipt.seq} has another hash. The receipt or the history was changed"
+    return None
+
+
+def _as_it_may_have_been(
+    ledger: Ledger, history: History, receipt: Receipt, study: str
+) -> Iterator[ReportModel]:
+    """A report counts the looks that only a witness knew, and which those were is not recorded."""
+    lines = [line for line in witness.read(ledger.path) if line.ledger != history.ledger]
+    with ledger.read_as_of(receipt.seq, []) as reader:
+        tokens = {
+            t for event in witness.unknown_looks(reader.history(), lines) for t in event.looks
+        }
+    lost = list({line.token: line for line in lines if line.token in tokens}.values())
+    for known in range(len(lost) + 1):
+        with ledger.read_as_of(receipt.seq, lost[:known]) as reader:
+            yield ReportModel(Case.read(reader, study), str(receipt))
+
+
+def _words(text: str) -> str:
+    return squeezed(printable(text))
+
+
+def _is_about(saved: Saved, study: str) -> bool:
+    if saved.format == "json":
+        return saved.fields.get("study") == study
+    if saved.format == "html":
+        return saved.fields.get("study") == _words(study)
+    return saved.words.partition('Study"')[2].startswith(_words(study) + '":')
+
+
+def _falsehood(saved: Saved, model: ReportModel) -> str | None:
+    """The first of the headline score and the stamps that the report has otherwise."""
+    case, estimate = model.case, model.case.estimate
+    stamps = [row.stamp for row in model.holdouts]
+    stamp = case.stamp(estimate.holdout) if estimate else stamps[0]
+    score = headline(case.problem, estimate.scores) if estimate else None
+    if saved.format == "json":
+        given, held = saved.fields, Report(model).to_dict()
+        about = ("holdout", "run", "score", "interval")
+        same_score = _picked(given.get("estimate"), about) == _picked(held["estimate"], about)
+        same_score &= given.get("metric") == held["metric"]
+        counts = ("name", "looks", "earlier_looks", "stamp")
+        same_stamp = _picked(given.get("holdouts"), counts) == _picked(held["holdouts"], counts)
+        same_stamp &= _picked(given.get("estimate"), ["stamp"]) == _picked(
+            held["estimate"], ["stamp"]
+        )
+    elif saved.format == "html":
+        page = _rendered(model, saved).fields
+        same_score, same_stamp = (
+            saved.fields.get(id_) == page.get(id_) for id_ in ("score", "stamp")
+        )
+    else:
+        page_words = _rendered(model, saved).words
+        lead = ("Estimate:", score) if score else ("Noestimate", "yet.")
+        same_score, same_stamp = (
+            _follows(saved.words, page_words, label, _words(text))
+            for label, text in (lead, ("Stamp:", stamp))
+        )
+        same_stamp &= all(_words(each) in saved.words for each in stamps)
+    if not same_score:
+        return f"its headline is not what the ledger held: {score or 'no estimate'}."
+    return None if same_stamp else f"its stamps are not what the ledger held: {' '.join(stamps)}"
+
+
+def _follows(words: str, true_words: str, label: str, text: str) -> bool:
+    """Whether the text follows the label where it should: a name before it may hold the label."""
+    before = true_words[: true_words.index(label + text)].count(label)
+    return words.split(label, before + 1)[-1].startswith(text)
+
+
+def _picked(value: Any, keys: Any) -> Any:
+    if isinstance(value, list):
+        return [_picked(item, keys) for item in value]
+    return [value.get(key) for key in keys] if isinstance(value, dict) else value
+
+
+def _rendered(model: ReportModel, like: Saved) -> Saved:
+    report = Report(model)
+    renderers = {
+        "text": report.__repr__,
+        "markdown": report.to_markdown,
+        "html": lambda: report.to_html(),
+        "json": lambda: json.dumps(report.to_dict()),
+    }
+    rendered = parse(renderers[like.format]())
+    assert rendered is not None
+    return rendered
+
+
+def _with_truth(standing: Standing, saved: Saved, model: ReportModel) -> Standing:
+    falsehood = _falsehood(saved, model)
+    verbatim = saved.words == _rendered(model, saved).words
+    if falsehood:
+        sentence = f"The report is false: {falsehood}"
+    elif verbatim:
+        sentence = "The report is true: word for word, it is what the ledger held then."
+    else:
+        sentence = (
+            "Its headline score and stamps are true. The rest is not what this version writes, so "
+            "it was edited or another version wrote it: read `guard report` instead."
+        )
+    return replace(
+        standing,
+        study=model.case.name,
+        true=not falsehood,
+        verbatim=verbatim,
+        sentences=(*standing.sentences, sentence),
+    )
+
+
+def _with_age(standing: Standing, pairs: list[tuple[Case, Case]]) -> Standing:
+    """Each pair is a study as it was at the receipt, and as it is."""
+    then, now = (_looks([pair[side] for pair in pairs]) for side in (0, 1))
+    since = sum(count for look, count in now.items() if look not in then)
+    # A witnessed look that was taken again here is still one look.
+    since -= sum(count for look, count in then.items() if look not in now)
+    changed = [new for old, new in pairs if _standing(old) != _standing(new)]
+    if since > 0 or changed:
+        what = f"{counted(since, 'look')} since" if since > 0 else "a stamp or the estimate changed"
+        today = (
+            f'Today, in "{case.name}": {" ".join(map(case.stamp, case.holdouts.values()))}'
+            for case in changed
+        )
+        sentences = (f"It is stale: {what}.", *today)
+    else:
+        sentences = ("It is current: no look since.",)
+    return replace(
+        standing,
+        looks_since=max(since, 0),
+        stale=since > 0 or bool(changed),
+        sentences=(*standing.sentences, *sentences),
+    )
+
+
+def _looks(cases: list[Case]) -> dict[object, int]:
+    """Every look at the studies' data, each once although studies may share it."""
+    looks: dict[object, int] = {}
+    for case in cases:
+        for state in case.history.family(case.sealed.split.family):
+            looks |= {look.seq: look.event.count for look in state.looks}
+        for state in case.holdouts.values():
+            missing = case.history.missing_looks(state)
+            looks |= {(state.family, state.spec.name, i): m.count for i, m in enumerate(missing)}
+    return looks
+
+
+def _standing(case: Case) -> object:
+    """What a report leads with. An unviewed holdout that was added since changes none of it."""
+    viewed = (h for h in case.holdouts.values() if h.split or case.total_looks(h))
+    estimate = case.estimate and (case.estimate.look.seq, case.estimate.score)
+    return estimate, [case.stamp(state) for state in viewed]

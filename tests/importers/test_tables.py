@@ -1,0 +1,79 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import holdout_guard as hg
+
+EXPORT = """\
+Name,State,User,Created,max_depth,cv,test_size,cv_rmse_mean,cv_rmse_std,test_rmse,accuracy
+c,crashed,author,2024-03-03T10:00:00Z,9,5,0.2,-,-,-,
+b,finished,author,2024-03-02T10:00:00Z,5,5,0.2,-2.25,0.5,2.75,0.5
+a,finished,author,2024-03-01T10:00:00Z,3,5,0.2,-3.5,0.25,3.25,0.25
+"""
+
+
+@pytest.fixture
+def imported(guard):
+    def run(text, *more, encoding="utf-8"):
+        Path("runs.csv").write_text(text, encoding=encoding)
+        (study,) = json.loads(guard("import", "runs.csv", "--format", "json", *more).stdout)[
+            "studies"
+        ]
+        return study, hg.load("runs").report().to_dict()
+
+    return run
+
+
+@pytest.mark.parametrize("german", [False, True])
+def test_an_export_gives_runs_in_the_order_of_their_times(imported, german):
+    text = EXPORT.replace(",", ";").replace(".", ",") if german else EXPORT
+    study, report = imported(text, encoding="utf-16" if german else "utf-8")
+    assert study["metrics"] == {
+        "accuracy": "ambiguous",
+        "cv_rmse_mean": "cv",
+        "cv_rmse_std": "cv",
+        "test_rmse": "test",
+    }
+    assert [(e["run"], e["at"][:10], e["metrics"]) for e in report["looks"]] == [
+        ("a", "2024-03-01", {"rmse": 3.25}),
+        ("b", "2024-03-02", {"rmse": 2.75}),
+    ]
+    best, _, crashed = report["runs"]
+    assert best["params"] == {"max_depth": 5, "cv": 5, "test_size": 0.2}
+    assert best["cv"] == {"rmse": {"folds": [], "mean": 2.25, "std": 0.5}}
+    assert (crashed["status"], report["holdouts"][0]["best"]["score"]) == ("interrupted", 2.75)
+
+
+def test_rows_without_an_id_are_known_again_in_another_order(imported):
+    imported("model,test_acc\nforest,0.8\nforest,0.82\ntree,0.7\n")
+    study, report = imported(
+        "model,test_acc,test_f1\nforest,0.9,\ntree,0.7,0.6\nforest,0.82,\nforest,0.8,\n"
+    )
+    assert (study["new_runs"], study["looks"]) == (1, 4)
+    assert report["looks"][2]["metrics"] == {"accuracy": 0.7, "f1": 0.6}
+    assert report["looks"][0]["at"] is None
+
+
+def test_a_score_that_changed_under_one_id_is_another_look(imported):
+    imported("run_id,test_acc\nr1,81.5%\n")
+    _, report = imported("run_id,test_acc\nr1,83%\n")
+    assert [look["metrics"]["accuracy"] for look in report["looks"]] == [0.815, 0.83]
+
+
+def test_a_column_can_be_named_as_the_test_score(imported, guard):
+    Path("runs.csv").write_text("name,alpha,lb\nx,0.1,0.7\ny,0.2,0.8\n")
+    assert "--test-metric" in guard("import", "runs.csv", code=2).stderr
+    _, report = imported("name,alpha,lb\nx,0.1,0.7\ny,0.2,0.8\n", "--test-metric", "lb")
+    assert (report["metric"], report["estimate"]["score"]) == ("lb", 0.8)
+
+
+def test_a_test_score_that_is_no_number_is_never_passed_over(guard):
+    Path("runs.csv").write_text("name,test_acc\nx,0.7\ny,0.8ish\n")
+    assert "'0.8ish' in row 2" in guard("import", "runs.csv", code=2).stderr
+
+
+def test_each_experiment_of_a_table_is_a_study(guard):
+    Path("all.csv").write_text("project,name,test_acc\np,a,0.5\nq,b,0.6\np,c,0.7\n")
+    guard("import", "all.csv")
+    assert (hg.load("all-p").test.looks, hg.load("all-q").test.looks) == (2, 1)

@@ -1,0 +1,80 @@
+"""Has MLflow write a database and a folder, and keeps them as they were early and later."""
+
+import os
+import shutil
+from pathlib import Path
+
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_ALLOW_FILE_STORE="true")
+
+import mlflow
+from sklearn import metrics
+from sklearn.datasets import load_breast_cancer
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.tree import DecisionTreeClassifier
+
+START = 1_704_067_200_000
+TAGS = {
+    "mlflow.user": "author",
+    "mlflow.source.name": "train.py",
+    "mlflow.source.git.commit": "abc123",
+}
+
+
+def by_hand(client, keep):
+    def run(experiment, name, second, *values):
+        id_ = client.create_run(experiment, START + 1000 * second, TAGS, name).info.run_id
+        log(id_, second + 1, *values)
+        return id_
+
+    def log(id_, second, *values):
+        for key, value, step in values:
+            client.log_metric(id_, key, value, START + 1000 * second, step)
+
+    churn = client.create_experiment("churn")
+    folds = [("cv_accuracy", 0.7, 0), ("cv_accuracy", 0.9, 1)]
+    tree = run(churn, "tree", 0, *folds, ("test_accuracy", 0.79, 0), ("test/f1", 0.7, 0))
+    log(tree, 2, ("eval_accuracy", 0.77, 0), ("test_size", 0.2, 0), ("val_accuracy", 0.8, 0))
+    client.log_param(tree, "depth", 3)
+    client.set_terminated(tree)
+    deleted = run(churn, "deleted", 10, ("test_accuracy", 0.5, 0))
+    client.set_terminated(deleted, "FAILED")
+    client.delete_run(deleted)
+    net = run(churn, "net", 20, ("test_accuracy", 0.6, 0), ("training_loss", 1.0, 0))
+    keep("early")
+    log(net, 22, ("test_accuracy", float("nan"), 1))
+    log(net, 23, ("test_accuracy", 0.85, 2))
+    log(net, 24, ("test_accuracy", 0.85, 2), ("test/f1", 0.8, 0), ("cv_accuracy", 0.75, 0))
+    client.set_terminated(net)
+    binned = client.create_experiment("binned")
+    run(binned, "ridge", 30, ("rmse_test", 3.5, 0), ("holdout_mae", float("inf"), 0))
+    client.delete_experiment(binned)
+
+
+def by_autolog():
+    mlflow.set_experiment("auto")
+    X_train, X_test, y_train, y_test = train_test_split(
+        *load_breast_cancer(return_X_y=True), random_state=0
+    )
+    with mlflow.start_run():
+        search = GridSearchCV(DecisionTreeClassifier(random_state=0), {"max_depth": [1, 2]}, cv=2)
+        search.fit(X_train, y_train).score(X_test, y_test)
+        predictions = search.predict(X_test)
+        for metric in (metrics.accuracy_score, metrics.f1_score, metrics.accuracy_score):
+            metric(y_test, predictions)
+
+
+def write(name, uri):
+    def keep(stage):
+        Path(stage).mkdir(exist_ok=True)
+        (shutil.copytree if Path(name).is_dir() else shutil.copy)(name, Path(stage, name))
+
+    mlflow.set_tracking_uri(uri)
+    by_hand(mlflow.MlflowClient(), keep)
+    by_autolog()
+    keep("later")
+
+
+mlflow.sklearn.autolog(log_models=False, log_datasets=False)
+write("mlruns", "./mlruns")
+write("mlflow.db", "sqlite:///mlflow.db")
+mlflow.search_runs(experiment_names=["churn"]).to_csv("export.csv")
