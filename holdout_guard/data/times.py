@@ -63,6 +63,18 @@ def parse(values: Any, day_first: bool | None = None) -> tuple[Any, str | None]:
     return pd.Series(moments.dt.tz_localize(None).dt.as_unit("us").to_numpy()[codes]), note
 
 
+def in_disguise(texts: Any) -> Any:
+    """Dates such as 31012024 or 2024.10 with their marks put in, since as numbers they missort."""
+    compact, dotted = r"(\d?\d)([0-3]\d)((?:19|20)\d\d)", r"((?:19|20)\d\d)\.(1[0-2]|[1-9])"
+    if texts.str.fullmatch(compact).all() and _read(texts, "%Y%m%d").isna().any():
+        dates = texts.str.replace(compact, r"\1/\2/\3", regex=True)
+        valid = any(_read(dates, order).notna().all() for order in ("%d/%m/%Y", "%m/%d/%Y"))
+        return dates if valid else None
+    if texts.str.fullmatch(dotted).all() and texts.str.endswith(".10").any():
+        return texts.str.replace(dotted, r"\1-\2-01", regex=True)
+    return None
+
+
 def _year_last(texts: Any, day_first: bool | None) -> tuple[Any, str | None]:
     """One order for the whole column: pandas would choose for each date on its own."""
     first, second, year, clock = (part for _, part in texts.str.extract(_YEAR_LAST).items())

@@ -60,6 +60,8 @@ def _gather(handle: Handle, data: Any, target: Any) -> Dataset:
     template = handle.train.X
     loaded = sources.load("the new data", data, named, containers.column_names(template))
     data, argument = loaded.data, loaded.path or "the new data"
+    if loaded.path and containers.is_polars(template) and containers.is_frame(template):
+        data = type(template)(data)
     if target is None and (columns.target is not None or dataset.has_column(data, name)):
         target = name
     jobs = with_earlier_columns({"key": None, "groups": None, "time": None}, columns, data)

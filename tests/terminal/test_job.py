@@ -121,6 +121,22 @@ def test_a_study_sealed_in_python_is_scored_from_the_terminal(guard, make, heade
     assert guard("score", "p.csv").stdout.startswith("accuracy 1.000")
 
 
+@pytest.mark.parametrize("name", ["f.csv", "f.parquet"])
+def test_pandas_own_types_are_written_as_text(guard, name):
+    extras = {"bin": pd.cut(np.arange(100), [-1, 100]), "month": pd.Period("2024-01")}
+    hg.seal("s", people(100).assign(**extras), "y", time="id")
+    guard("features", "-o", name)
+    rows = pd.read_csv(name) if name == "f.csv" else pd.read_parquet(name)
+    assert (set(rows.bin), set(rows.month)) == ({"(-1, 100]"}, {"2024-01"})
+
+
+def test_a_workbooks_times_are_written_in_one_form(guard):
+    times = pd.date_range("2024", periods=100, freq="12h")
+    people(100).assign(at=times).to_excel("rows.xlsx", index=False)
+    guard("seal", "rows.xlsx", "--target", "y", "--time", "at")
+    assert pd.read_csv("rows.train.csv")["at"].tolist() == [str(time) for time in times[:80]]
+
+
 def test_every_option_of_seal_has_its_flag(guard):
     frame = people(200).assign(y=lambda f: f.y + 1, g=lambda f: f.id // 4)
     frame.to_csv("rows.csv", index=False)
@@ -137,7 +153,7 @@ def test_every_option_of_seal_has_its_flag(guard):
     assert study.test.score([2] * 40).score == 5 * (frame.y[study.test.features().index] == 1).sum()
     for costs in ("fn=5,fp=1", '{"fn": 5, "fp": 1}'):
         guard(*SEAL, "--costs", costs)
-    assert "with --seed 3, not 4" in guard(*SEAL, "--seed", 4, code=1).said
+    assert "with --seed 3, not 4" in guard(*SEAL, "--seed", 4, code=1).stderr
     guard(*SEAL, "--seed", 4, "--resplit", "a new idea")
     assert not hg.load().train[0].index.equals(twin.train[0].index)
 
@@ -167,7 +183,7 @@ def test_a_ready_made_split_may_be_saved_in_another_way(guard):
 def test_a_bad_output_is_found_before_anything_is_recorded(guard, project, output, message):
     Path("link.csv").symlink_to("rows.csv")
     before = {path: path.read_bytes() for path in project.iterdir()}
-    assert message in guard(*SEAL, "--ledger", "ledger.csv", "--train-out", output, code=2).said
+    assert message in guard(*SEAL, "--ledger", "ledger.csv", "--train-out", output, code=2).stderr
     assert {path: path.read_bytes() for path in project.iterdir()} == before
 
 
@@ -189,16 +205,16 @@ def test_features_replace_features_but_no_data_and_no_record(guard):
 def test_refusals_and_warnings_name_commands_and_flags(guard):
     people(100).assign(patient=np.arange(100) // 5).to_csv("rows.csv", index=False)
     here, reserve = ("--study", "my study"), ("--holdout", "reserve")
-    said = [guard(*SEAL, "--name", "my study", "--reserve-size", 10).said]
-    said += [guard("score", predict(guard, "r.csv", *reserve), *reserve, code=1).said]
+    said = [guard(*SEAL, "--name", "my study", "--reserve-size", 10).stderr]
+    said += [guard("score", predict(guard, "r.csv", *reserve), *reserve, code=1).stderr]
     guard("score", predict(guard, "a.csv"))
     said += [
-        guard("score", predict(guard, "b.csv", feature="b"), *here, code=1).said,
-        guard("score", "r.csv", *reserve, code=2).said,
-        guard("reuse", *reserve, "--reason", "again", code=1).said,
-        guard(*SEAL, "--name", "my study", "--max-looks", 4, code=1).said,
-        guard(*SEAL, "--name", "my study", "--test-size", 0.5, code=1).said,
-        guard("log-cv", "run", "0.5", "--study", "other", code=2).said,
+        guard("score", predict(guard, "b.csv", feature="b"), *here, code=1).stderr,
+        guard("score", "r.csv", *reserve, code=2).stderr,
+        guard("reuse", *reserve, "--reason", "again", code=1).stderr,
+        guard(*SEAL, "--name", "my study", "--max-looks", 4, code=1).stderr,
+        guard(*SEAL, "--name", "my study", "--test-size", 0.5, code=1).stderr,
+        guard("log-cv", "run", "0.5", "--study", "other", code=2).stderr,
     ]
     text = "".join(said)
     assert not re.search(r"study\.\w|\w=|\w\(", text)
@@ -222,9 +238,18 @@ def test_log_cv_takes_negative_scores_and_a_slip_leaves_no_run(guard):
     assert hg.load().runs[0].cv["mae"].folds == [0.5, 1.5, 1.0]
 
 
+def test_a_file_is_added_to_a_polars_study_and_its_features_written_twice(guard):
+    hg.seal("s", pl.from_pandas(people(100)), "y", key="id")
+    people(150, seed=1, first_id=100).to_csv("new.csv", index=False)
+    guard("add", "new.csv", "--name", "new", "--max-looks", 2)
+    for _ in range(2):
+        guard("features", "--holdout", "new", "-o", "f.csv")
+    assert pd.read_csv("f.csv").id.tolist() == list(range(100, 250))
+
+
 def test_rows_that_the_study_has_are_not_new_data(guard):
     guard(*SEAL)
-    assert "already has 100 of these" in guard("add", "rows.csv", "--name", "new", code=1).said
+    assert "already has 100 of these" in guard("add", "rows.csv", "--name", "new", code=1).stderr
 
 
 def test_the_shell_completes_studies_and_holdouts(guard):

@@ -56,6 +56,7 @@ def test_every_form_of_the_same_labels_is_one_look(guard):
         csv(rows.y),
         csv(rows.y, header=False),
         csv(rows.y.rename(0)),
+        csv(rows.y.rename("a")),
         csv(rows.y.rename(0), index=True),
         csv(rows.y, index=True, header=False),
         csv(rows.y.set_axis(rows.index + 1).rename("x"), index=True, quoting=2),
@@ -79,6 +80,8 @@ def test_every_form_of_the_same_probabilities_is_one_look(guard):
         csv(rows[["r", "q"]], header=["0", "1"]),
         csv(rows[["r", "q"]], header=False, sep=" "),
         csv(rows.q, header=False),
+        csv(rows.q.rename(0)),
+        csv(rows.q, sep=";", decimal=",", header=False),
         csv(rows.q, sep=";", decimal=","),
     ]
     results = [score(guard, form) for form in forms]
@@ -89,6 +92,14 @@ def test_every_form_of_the_same_probabilities_is_one_look(guard):
     for labels in (" " + rows.y.str.lower(), (rows.y == "Yes") * 1):
         assert score(guard, csv(labels))["replay"]
     assert hg.load().test.looks == 1
+
+
+def test_probabilities_that_fit_the_other_class_are_not_guessed(guard):
+    hg.seal("s", FRAME.assign(y=["bad", "good", "good", "good"] * 25), "y")
+    Path("p.csv").write_text("p\n" + "0.7\n" * 20)
+    assert "prob_bad or prob_good" in guard("score", "p.csv", code=2).stderr
+    assert score(guard, "prob_good\n" + "0.7\n" * 20)["score"] == 0.75
+    assert score(guard, "p\n" + "0.3\n" * 20)["replay"]
 
 
 def test_many_classes_go_by_the_names_of_their_columns(guard):
@@ -127,6 +138,9 @@ def test_a_faulty_file_is_named_and_recorded_and_spends_no_look(guard):
         csv(pairs.assign(y=rows.q * 2)): "no probability",
         csv(pairs.assign(proba=["high", *rows.q[1:]])): "row 1 of the data has 'high'",
         csv(pairs.assign(prediction=1)): "--column",
+        "y\n" + csv(pairs, header=False): "its header has one name",
+        csv(pairs.assign(id="x" + pairs.id), header=["who", "y"]): "not those of 'id'",
+        csv(rows[["id", "q"]], header=["id", "X1"]): "Name the column prob_1 or prob_2",
         csv(shuffled(pairs.y), index=True): "looks like keys",
         csv(shuffled(rows[["a", "b", "y"]])): "not in the order of guard features",
         Path("features.csv").read_text(): "no column of predictions",
@@ -135,8 +149,8 @@ def test_a_faulty_file_is_named_and_recorded_and_spends_no_look(guard):
     for content, message in faults.items():
         Path("p.csv").write_text(content)
         refusal = guard("score", "p.csv", code=2)
-        assert message in refusal.said
-        assert refusal.said.count("No look was spent.") == 1
+        assert message in refusal.stderr
+        assert refusal.stderr.count("No look was spent.") == 1
         assert refusal.stdout == ""
     assert hg.load().test.looks == 0
     expected = metrics.accuracy_score(rows.truth, rows.y)
@@ -146,6 +160,6 @@ def test_a_faulty_file_is_named_and_recorded_and_spends_no_look(guard):
 def test_labels_that_differ_only_in_case_are_not_guessed(guard):
     study = hg.seal("s", FRAME.assign(y=["ab", "AB", "NA", "None"] * 25), "y")
     Path("p.csv").write_text("Ab\n" * 21)
-    assert "unknown label" in guard("score", "p.csv", "--header-row", 1, code=2).said
+    assert "unknown label" in guard("score", "p.csv", "--header-row", 1, code=2).stderr
     assert score(guard, "NA\nNone\n" * 10)["score"] == study.test.score(["NA", "None"] * 10).score
     assert study.test.looks == 1

@@ -73,6 +73,9 @@ SAVED = {
     "footer": (text() + "\nSource: the town hall\n", "ends above line 63"),
     "empty columns": (text().replace("\n", ",,\n"), ""),
     "rows end in a comma": (text().replace("\n", ",\n").replace("y,\n", "y\n", 1), ""),
+    "backslashes": (text(quoting=2, doublequote=False, escapechar="\\"), ""),
+    "two encodings": (text().encode().replace("á".encode(), b"\xe1", 1), "some Windows-1252"),
+    "code fence": (f"```csv\n{text()}```\n", "code fence"),
     "spaces": (spaced(), ""),
     "NA": (text(na_rep="NA"), ""),
     "?": (text(na_rep="?"), ""),
@@ -98,7 +101,7 @@ def save(content, name="rows.xlsx"):
 @pytest.mark.parametrize("way", SAVED)
 def test_a_table_gives_its_frames_values_and_split_however_it_is_saved(guard, way):
     content, note = SAVED[way]
-    said = guard("seal", save(content), *FLAGS, "--ledger", "file.db").said
+    said = guard("seal", save(content), *FLAGS, "--ledger", "file.db").stderr
     assert not note or said.count(note) == 1
     with quietly():
         expected = hg.seal("s", TABLE, "y", key="id").train
@@ -124,7 +127,7 @@ def test_the_table_saved_again_keeps_its_split_and_its_count(guard, key):
     "spelling",
     [
         *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%y/%m/%d", "%Y/%m/%d", "%d %b %Y", "%d-%b-%y"),
-        *("%B %d, %Y", "%m/%d/%Y %I:%M %p", "%Y-%m-%dT%H:%M:%SZ"),
+        *("%B %d, %Y", "%m/%d/%Y %I:%M %p", "%Y-%m-%dT%H:%M:%SZ", "%d%m%Y"),
     ],
 )
 def test_dates_are_read_in_any_spelling_and_written_as_they_came(guard, spelling):
@@ -138,24 +141,29 @@ def test_dates_are_read_in_any_spelling_and_written_as_they_came(guard, spelling
     )
     assert hg.load().train[0].day.tolist() == days[:48].tolist()
     guard("features", "-o", "f.csv")
-    assert pd.read_csv("f.csv").day.tolist() == days[48:].dt.strftime(spelling).tolist()
+    assert pd.read_csv("f.csv", dtype=str).day.tolist() == days[48:].dt.strftime(spelling).tolist()
 
 
 @pytest.mark.parametrize(("flag", "sealed"), [("--day-first", "/12/"), ("--month-first", "12/")])
 def test_dates_in_either_order_need_the_flag(guard, flag, sealed):
     days = [f"{a:02}/{b:02}/2024" for a in range(1, 13) for b in range(8, 13)]
     command = ("seal", save(text(TABLE.assign(day=days))), *FLAGS, "--time", "day")
-    assert flag in guard(*command, code=2).said
+    assert flag in guard(*command, code=2).stderr
     guard(*command, flag, "--test-size", 12 if flag == "--day-first" else 5)
     guard("features", "-o", "f.csv")
     assert all(sealed in day[:6] for day in pd.read_csv("f.csv").day)
 
 
 @pytest.mark.parametrize(
-    "content", [text(header=False), text(TABLE[["town", "day", "y"]], header=False)]
+    "content",
+    [
+        text(header=False),
+        text(TABLE[["town", "day", "y"]], header=False),
+        ",,,,1,no\n" + text(TABLE[1:], header=False),
+    ],
 )
 def test_a_file_without_a_header_needs_the_flag_and_loses_no_row(guard, content):
-    assert "--no-header" in guard("seal", save(content), "--target", "last", code=2).said
+    assert "--no-header" in guard("seal", save(content), "--target", "last", code=2).stderr
     guard("seal", save(content), "--target", "last", "--no-header")
     assert len(hg.load().train[1]) + hg.load().test.rows == 60
 
@@ -169,7 +177,7 @@ def test_names_that_are_numbers_are_a_header_where_pandas_wrote_them(guard):
 @pytest.mark.parametrize(("mark", "value"), [("point", 1500), ("comma", 1.5)])
 def test_a_comma_before_three_digits_needs_the_flag(guard, mark, value):
     command = ("seal", save("x;y\n" + "1,500;a\n1,500;b\n" * 10), "--target", "y")
-    assert f"--decimal {mark}" in guard(*command, code=2).said
+    assert f"--decimal {mark}" in guard(*command, code=2).stderr
     guard(*command, "--decimal", mark)
     assert set(hg.load().train[0].x) == {value}
 
@@ -185,7 +193,7 @@ def test_a_comma_before_three_digits_needs_the_flag(guard, mark, value):
 )
 def test_an_old_encoding_is_guessed_and_named(guard, encoding, words):
     content = text(TABLE.assign(town=words * 30)).encode(encoding)
-    assert "--encoding" in guard("seal", save(content), *FLAGS).said
+    assert "--encoding" in guard("seal", save(content), *FLAGS).stderr
     assert set(hg.load().train[0].town) == set(words)
 
 
@@ -214,8 +222,28 @@ def test_keys_that_numbers_would_spoil_stay_whole(keys):
     assert {*study.train[0].index, *study.test.features().index} == set(keys)
 
 
+def test_months_with_a_point_are_not_fractions():
+    months = TABLE.assign(day=[f"{2000 + n // 12}.{n % 12 + 1}" for n in N])
+    assert (
+        hg.seal("s", save(text(months)), "y", time="day").train[0]["count"].is_monotonic_increasing
+    )
+
+
+@pytest.mark.parametrize("labels", [["A", "A-", "B"], ["+", "-"], ["y", "n"], ["01", "02", "10"]])
+def test_odd_labels_are_classes_like_any(labels):
+    content = text(pd.DataFrame({"note": TABLE.id + "x", "y": labels * (60 // len(labels))}))
+    study = hg.seal("s", save(content), "y")
+    assert (set(study.train[1]), study.test.rows) == (set(labels), 12)
+
+
+def test_rs_row_names_do_not_shift_the_header(guard):
+    guard("seal", save('"x" "y"\n' + "".join(f'"{n + 1}" {n}.5 {n % 2}\n' for n in N)), *FLAGS[:4])
+    X, y = hg.load().train
+    assert y.tolist() == (X.x % 2 - 0.5).tolist()
+
+
 def test_a_stray_word_among_numbers_is_named(guard):
-    said = guard("seal", save(text().replace(",731,", ",about 731,")), *FLAGS).said
+    said = guard("seal", save(text().replace(",731,", ",about 731,")), *FLAGS).stderr
     assert "'count' as text, since row 2 of the data has 'about 731'" in said
 
 
@@ -228,6 +256,8 @@ def test_a_stray_word_among_numbers_is_named(guard):
         (text() + "061,2024-0", "line 62 has 2 cells"),
         (with_line(5, "a stray line"), "line 6 has 1 cell"),
         ('id,y,note\n1,0,"open\n2,1,b\n3,0,c\n', "quote that opens on line 2"),
+        (text().replace("town,", "", 1), "its header has 5 cells, and its rows 6"),
+        (text(TABLE.assign(y=[f"{n}%" for n in N])), "currency or percent sign"),
         (text().replace("town", "size", 1), "the name 'size' twice"),
         (text().replace("yes", "Yes", 1), "look like one class"),
         (text(TABLE.assign(y=["12 kg", *N[1:]])), "row 1 of the data has '12 kg'"),
@@ -243,7 +273,7 @@ def test_a_stray_word_among_numbers_is_named(guard):
 def test_a_file_that_would_be_misread_is_refused_before_anything_is_recorded(
     guard, content, message
 ):
-    assert message in guard("seal", save(content), *FLAGS, code=2).said
+    assert message in guard("seal", save(content), *FLAGS, code=2).stderr
     assert not Path(".guard").exists()
 
 
@@ -255,8 +285,8 @@ def test_python_is_told_that_the_flags_are_the_commands():
 def test_files_beyond_the_limits_are_refused(guard, monkeypatch):
     with Path("vast.csv").open("wb") as file:
         file.truncate(options.MOST_BYTES + 1)
-    assert "limit of 4 GiB" in guard("seal", "vast.csv", *FLAGS, code=2).said
-    assert "100,000 columns" in guard("seal", save("x," * 100_001), *FLAGS, code=2).said
+    assert "limit of 4 GiB" in guard("seal", "vast.csv", *FLAGS, code=2).stderr
+    assert "100,000 columns" in guard("seal", save("x," * 100_001), *FLAGS, code=2).stderr
     monkeypatch.setattr(options, "MOST_BYTES", 10**5)
     packed = save(gzip.compress(b"1,0\n" * 10**5))
-    assert "beyond the limit" in guard("seal", packed, *FLAGS, code=2).said
+    assert "beyond the limit" in guard("seal", packed, *FLAGS, code=2).stderr

@@ -74,15 +74,31 @@ def align(table: Table, keys: Keys | None, rows: int, free: list[Any]) -> Aligne
             f"{table.path} has {counted(table.rows, 'prediction')}, and the holdout "
             f"{counted(rows, 'row')}. Predict each row that guard features writes."
         )
-    key = keys and keys.name
+    key, first = keys and keys.name, table.column(table.names[0]).values
+    if len(table.names) > 1 and table.names[0] in free and first.dtype.kind != "f":
+        counters += table.names[:1] * (first.is_unique and rows > 5)
     if odd := [name for name in counters if not _counts_up(table, name)]:
         fact = f"they are not those of {key!r}" if key else "the study has no key"
         raise BadInput(
             f"The column {odd[0]!r} of {table.path} looks like keys, but {fact}. Leave it out, "
-            "and keep the rows in the order of guard features."
+            f"and keep the rows in the order of guard features.{comma_hint(table)}"
         )
+    if keys and key and len(table.names) == 1:
+        before = table.cells(table.names[0]).to_pandas().str.extract("^(.*),")[0]
+        if before.isin(keys.spellings[0]).all() and before.is_unique:
+            raise BadInput(
+                f"The lines of {table.path} seem to begin with keys, but its header has one name. "
+                f"Give it two, as in {key},prediction."
+            )
     table.say(*["no key, so the rows are in the order of guard features"] * bool(key))
     return Aligned(np.arange(rows), counters, by_key=False)
+
+
+def comma_hint(table: Table) -> str:
+    """For two columns of digits, which may be one of numbers with a decimal comma."""
+    halves = not table.headed and len(table.names) == 2
+    halves = halves and table.column(table.names[0]).values.dtype.kind == "i"
+    return " If its commas are decimal marks, give --decimal comma." * halves
 
 
 def _key_column(table: Table, keys: Keys, free: list[Any]) -> Any:

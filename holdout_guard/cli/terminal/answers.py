@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from holdout_guard.cli.terminal.alignment import comma_hint
 from holdout_guard.data.files import names
 from holdout_guard.data.files.table import Table
 from holdout_guard.data.labels import meant_by
@@ -27,6 +28,7 @@ class Answers:
     table: Table
     problem: Problem
     target: Any
+    train_truth: NDArray[Any]
 
     def read(self, free: list[Any], chosen: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
         """In the file's order, from the `chosen` column or else the `free` ones."""
@@ -36,12 +38,12 @@ class Answers:
         chances = self._chance_columns(free)
         free = [name for name in free if name not in chances.values()]
         if chances:
-            free = [name for name in free if self._is_titled(name) or self._has_labels(name)]
+            free = [name for name in free if self.is_titled(name) or self._has_labels(name)]
         if chosen is None and (free or not chances):
             chosen = self._only(free)
         predicted = None if chosen is None else self._labels(chosen)
         if predicted is None and chosen is not None:
-            chances = {self._class_in(chosen, self.problem.positive_label): chosen}
+            chances = {self._class_of_lone(chosen): chosen}
         if predicted is not None and not chances:
             if unused := [name for name in free if name != chosen]:
                 self.table.say(f"no use for the columns {unused[:10]}")
@@ -53,7 +55,7 @@ class Answers:
         likeliest = np.array(classes, dtype=object)[proba.argmax(axis=1)]
         return likeliest if predicted is None else predicted, proba
 
-    def _is_titled(self, name: Any) -> bool:
+    def is_titled(self, name: Any) -> bool:
         return names.folded(name) in (*TITLES, names.folded(self.target))
 
     def _has_labels(self, name: Any) -> bool:
@@ -63,7 +65,7 @@ class Answers:
         """The column of predictions: the only one, or the only one that is named so."""
         if len(free) == 1:
             return free[0]
-        titled = [name for name in free if self._is_titled(name)]
+        titled = [name for name in free if self.is_titled(name)]
         if len(titled) == 1:
             self.table.say(f"the predictions in {titled[0]!r}")
             return titled[0]
@@ -71,7 +73,7 @@ class Answers:
             raise BadInput(f"{self.table.path} has no column of predictions. Add one.")
         raise BadInput(
             f"The predictions in {self.table.path} could be any of {(titled or free)[:10]}. Name "
-            "their column with --column."
+            f"their column with --column.{comma_hint(self.table)}"
         )
 
     def _chance_columns(self, free: list[Any]) -> dict[Any, Any]:
@@ -90,14 +92,38 @@ class Answers:
             if np.allclose(sums, 1, atol=0.021):
                 return dict(zip(classes, nameless, strict=True))
         single = [n for n in likely if n in meant or re.fullmatch(_CHANCE, str(n), re.IGNORECASE)]
-        if len(classes) == 2 and len(single) == 1 < len(free) and not self._is_titled(single[0]):
-            return {meant.get(single[0], self.problem.positive_label): single[0]}
+        if len(classes) == 2 and len(single) == 1 < len(free) and not self.is_titled(single[0]):
+            return {self._class_of_lone(single[0]): single[0]}
         return {}
 
-    def _class_in(self, name: Any, otherwise: Label | None = None) -> Label | None:
+    def _class_of_lone(self, name: Any) -> Label | None:
+        """Whose probabilities a lone column has: unless it says so, the positive class's."""
+        positive = self.problem.positive_label
+        # pandas calls a column without a name 0.
+        named = self._class_in(name) if self.table.headed and name != "0" else None
+        if named is None:
+            # Most libraries give the class that sorts last. Training shares can show that.
+            share, mean = (
+                np.mean(self.train_truth == self.problem.positive),
+                self._numbers(name).mean(),
+            )
+            other = 3 * abs(mean - (1 - share)) < abs(mean - share) and abs(share - 0.5) > 0.05
+            doubtful = other and positive != max(self.problem.classes)
+        else:
+            doubtful = named != positive and re.fullmatch(r"(?i)x?\d", str(name))
+        if doubtful:
+            choices = " or ".join(f"prob_{label}" for label in self.problem.classes)
+            raise BadInput(
+                f"The probabilities in the column {name!r} of {self.table.path} may not be those "
+                f"of the positive class, {positive!r}. Name the column {choices}."
+            )
+        return positive if named is None else named
+
+    def _class_in(self, name: Any) -> Label | None:
         """The class that a column is named after, as in yes, prob_yes or .pred_yes."""
         affixes = ("^$", *_AFFIXES, rf"^{re.escape(str(self.target))}[\s_.=:]")
         spelt = {names.folded(label): label for label in self.problem.classes}
+        dotted = None
         for affix in affixes:
             text = re.sub(affix, "", str(name), flags=re.IGNORECASE)
             label = self._label(text)
@@ -106,8 +132,8 @@ class Answers:
                 return label
             # R puts points where a name has spaces or dashes.
             if "." in text and not text[0].isdigit() and len(spelt) == len(self.problem.classes):
-                otherwise = spelt.get(names.folded(text), otherwise)
-        return otherwise
+                dotted = spelt.get(names.folded(text), dotted)
+        return dotted
 
     def _label(self, text: str) -> Label | None:
         return meant_by(re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", text), self.problem.classes)
@@ -136,7 +162,7 @@ class Answers:
 
     def _numbers(self, name: Any) -> NDArray[np.float64]:
         column = self.table.column(name)
-        values = column.values.astype(str) if column.values.dtype.kind in "mM" else column.values
+        values = column.values.astype(str) if column.values.dtype.kind in "bmM" else column.values
         numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
         if np.isfinite(numbers).all():
             return np.asarray(numbers)

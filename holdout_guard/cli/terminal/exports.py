@@ -32,26 +32,35 @@ def handle_of(study: Study) -> Handle:
 
 
 def check(output: Path, ledger: str | None, sources: Iterable[Path] = ()) -> None:
-    path = locate(ledger)
-    check_output(output, (path, *witness.files(path)), sources)
+    place = locate(ledger)
+    check_output(
+        output, [p for p in (place, *witness.files(place)) if isinstance(p, Path)], sources
+    )
     writing.format_of(output)
+
+
+def _holds_data(output: Path, handle: Handle) -> bool:
+    train, jobs = handle.train, handle.sealed.edition.columns
+    target = getattr(train.y, "name", None) if jobs.target is None else jobs.target
+    own = [str(name) for name in (jobs.key, *containers.column_names(train.X)) if name is not None]
+    wanted = [*own, str(target), "x1"]
+    try:
+        with redirect_stderr(io.StringIO()):
+            table = read_table(output, options.Options(), wanted, lambda g: has_header(g, wanted))
+    except BadInput as error:
+        return isinstance(error, options.Unclear)
+    holdouts = handle.holdouts(handle.ledger.history()).values()
+    sizes = [part.rows for state in holdouts for part in state.parts]
+    return (
+        names.find(target, set(table.names) - set(own)) is not None
+        or (not table.headed and len(table.names) > len(own) > 0)
+        or (table.rows >= handle.sealed.split.rows and table.rows not in sizes)
+    )
 
 
 def check_not_data(output: Path, handle: Handle) -> None:
     """The ledger does not know the source's path, so a file is judged by what it holds."""
-    if not output.is_file():
-        return
-    target = handle.sealed.edition.columns.target
-    target = getattr(handle.train.y, "name", None) if target is None else target
-    wanted = [] if target is None else [str(target)]
-    try:
-        with redirect_stderr(io.StringIO()):
-            table = read_table(output, options.Options(), wanted, lambda g: has_header(g, wanted))
-    except BadInput:
-        return
-    width = len(containers.layout(handle.train.X))
-    unnamed = not table.headed and len(table.names) > width and table.rows > 1
-    if unnamed or table.rows >= handle.sealed.split.rows or names.find(target, table.names):
+    if output.is_file() and _holds_data(output, handle):
         raise BadInput(
             f'{output} seems to hold labels or rows of "{handle.name}", and data is never '
             "overwritten. Name another file, or delete that one first."

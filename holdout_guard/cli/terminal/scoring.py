@@ -94,7 +94,8 @@ def score(
     access = Access(handle, holdout)
     with access.free_of_charge("score"):
         view = access.view()
-        submission = Submission(access.features(view), handle.sealed.edition.columns, view.problem)
+        rows, columns = access.features(view), handle.sealed.edition.columns
+        submission = Submission(rows, columns, view.problem, handle.train_truth)
         predictions, proba = submission.read(file, reading, column)
     logged = [each.name for each in loaded.runs if each.cv]
     result = sealed.score(predictions, proba=proba, reason=reason, run=run)

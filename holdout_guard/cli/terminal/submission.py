@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from holdout_guard.cli.terminal import alignment, exports
 from holdout_guard.cli.terminal.answers import TITLES, Answers
@@ -29,6 +29,7 @@ class Submission:
     rows: Dataset
     columns: Columns
     problem: Problem
+    train_truth: NDArray[Any]
 
     def read(self, path: Path, options: Options, column: str | None) -> tuple[Any, Any]:
         """Labels or numbers in the holdout's order, and probabilities if the file has any."""
@@ -42,11 +43,13 @@ class Submission:
             raise BadInput(f"{path} has no column {column!r}. {suggest(column, table.names)}")
         echoed = self._echoed_features(table, chosen)
         free = [name for name in table.names if name not in echoed and name != chosen]
-        aligned = alignment.align(table, self._keys(), len(self.rows), free)
+        answers = Answers(table, self.problem, self.columns.target, self.train_truth)
+        keylike = [name for name in free if name == self._key_name or not answers.is_titled(name)]
+        aligned = alignment.align(table, self._keys(), len(self.rows), keylike)
         if not aligned.by_key:
             self._check_order(table, echoed)
         free = [name for name in free if name not in aligned.columns]
-        predicted, proba = Answers(table, self.problem, self.columns.target).read(free, chosen)
+        predicted, proba = answers.read(free, chosen)
         return predicted[aligned.order], None if proba is None else proba[aligned.order]
 
     @cached_property
@@ -95,16 +98,22 @@ class Submission:
         own = [name for name in self._written if name != self._key_name]
         given = [name for name in table.names if name not in (chosen, self._key_name)]
         echoed = {name: found for name in given if (found := names.find(name, own))}
-        # The predictions themselves may be named like one of the features, as R's "x" is.
-        alone = chosen is None and len(given) == 1 < len(own)
-        return {} if alone or not table.headed else echoed
+        if chosen is None and len(given) == 1 and echoed:
+            # The predictions themselves may be named like a feature, as R's "x" is.
+            ours, theirs = self._both(table, given[0], echoed[given[0]])
+            return echoed if sorted(ours) == sorted(theirs) else {}
+        return echoed if table.headed else {}
+
+    def _both(self, table: Table, name: Any, own: str) -> list[list[str]]:
+        """A feature as the holdout has it, and as the file does."""
+        pair = self._written[own].values, table.column(name).values
+        return [texts.of_series(values).to_pylist() for values in pair]
 
     def _check_order(self, table: Table, echoed: dict[Any, str]) -> None:
         """Without a key, the features that came back with the predictions show their order."""
         for name, own in echoed.items():
-            pair = self._written[own].values, table.column(name).values
-            ours, theirs = (pd.Series(np.array(texts.of_series(c), dtype=object)) for c in pair)
-            if not ours.equals(theirs) and sorted(ours) == sorted(theirs):
+            ours, theirs = self._both(table, name, own)
+            if ours != theirs and sorted(ours) == sorted(theirs):
                 raise BadInput(
                     f"The column {name!r} shows that the rows of {table.path} are not in the "
                     "order of guard features. Keep that order, or give each row its key."

@@ -38,6 +38,7 @@ class _Dialect:
     separator: str
     quoted: bool = True
     spaced: bool = False
+    escape: str | None = None
 
     def reader(self, content: bytes, *, strict: bool = False) -> Any:
         lines: Any = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
@@ -46,8 +47,16 @@ class _Dialect:
             delimiter=self.separator,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             skipinitialspace=self.spaced,
+            escapechar=self.escape,
             strict=strict,
         )
+
+    def fits(self, content: bytes) -> bool:
+        """Whether every quote is where it may be."""
+        try:
+            return all(row is not None for row in self.reader(content, strict=True))
+        except csv.Error:
+            return False
 
     def sample(self, content: bytes, rows: int = SAMPLE_ROWS) -> list[Row]:
         sample, size = [], 0
@@ -69,7 +78,9 @@ def read(content: bytes, options: Options, wanted: Sequence[str]) -> Grid:
         sample = dialect.sample(content, SAMPLE_ROWS + (options.header_row or 0))
         start, notes = first_row([[], *sample[1:]] if hint else sample, options, wanted)
         width = max(len(sample[start]), usual_width(sample[start:]))
-        regular = not dialect.spaced and all(len(row) in (0, width) for row in sample)
+        regular = not (dialect.spaced or dialect.escape) and all(
+            len(row) in (0, width) for row in sample
+        )
         columns = _regular(content, dialect, width, sample[:start]) if regular else None
         if columns is None:
             straight = _straightened(content, dialect, start, width, notes)
@@ -95,7 +106,8 @@ def _separator(content: bytes, options: Options) -> str:
     """
     lines = [row[0].strip() for row in _Dialect(_NONE).sample(content) if filled(row)]
     headed = len(lines) > 1 and not re.search(r"[,;\t|]", lines[0])
-    if (headed or options.decimal == ",") and all(map(is_numeral, lines[1:])):
+    fractions = all(re.fullmatch(r"[01]|0,\d+|\d,\d+[eE]-\d+", line) for line in lines)
+    if (headed or fractions or options.decimal == ",") and all(map(is_numeral, lines[1:])):
         return _NONE
 
     def agreement(separator: str) -> float:
@@ -108,7 +120,8 @@ def _separator(content: bytes, options: Options) -> str:
     if shares[best] >= 0.5 or (shares[best] and not headed):
         return best
     numbers = all(sum(is_numeral(cell.strip('"')) for cell in ln.split()) > 1 for ln in lines[1:])
-    return " " if len(lines) > 1 and numbers else _NONE
+    quotes = all(re.match(r'"[^"]*" +\S', line) for line in lines[1:])
+    return " " if len(lines) > 1 and (numbers or quotes) else _NONE
 
 
 def _dialect(content: bytes, separator: str) -> _Dialect:
@@ -119,13 +132,10 @@ def _dialect(content: bytes, separator: str) -> _Dialect:
         or re.search(re.escape(mark) + rb' +"[^",\r\n]', start) is not None
     )
     dialect = _Dialect(separator, spaced=spaced)
-    if separator == "\t" and b'"' in content:
-        # Many programs write tabs with no quoting, and leave quotes in the text as they are.
-        try:
-            sum(1 for _ in dialect.reader(content, strict=True))
-        except csv.Error:
-            return replace(dialect, quoted=False)
-    return dialect
+    # Spark and R put a backslash before a quote. With tabs, many programs quote nothing.
+    others = [replace(dialect, escape="\\")] * (b'\\"' in content)
+    others += [replace(dialect, quoted=False)] * (separator == "\t" and b'"' in content)
+    return next((each for each in (dialect, *others) if others and each.fits(content)), dialect)
 
 
 def _regular(content: bytes, dialect: _Dialect, width: int, above: list[Row]) -> list[Texts] | None:
@@ -182,13 +192,15 @@ def _straightened(content: bytes, dialect: _Dialect, start: int, width: int, not
         write(row)
     if below:
         notes.append(f"the table ends above line {below[0]}, {shown(below[1])}")
-    if len(lacking) > 1 and not ends_empty:
+    # R writes no name above its row names, which are numbers from 1 or in quotes.
+    row_names = len(lacking) == 1 and (out.getvalue().startswith("1,") or content[:1] == b'"')
+    if not ends_empty and not row_names:
         raise Unclear(
             f"its header has {len(header)} cells, and its rows {width}. Quote the cells that hold "
             "the separator, or name the header's row with --header-row."
         )
+    notes += ["the first column as row names"] * (not ends_empty)
     top = io.StringIO(newline="")
-    # R writes no name above its row names.
     csv.writer(top).writerow(header + lacking if ends_empty else lacking + header)
     return (top.getvalue() + out.getvalue()).encode()
 

@@ -1,5 +1,6 @@
 """Workbooks and JSON Lines as cell text, so that they are typed as delimited files are."""
 
+import datetime as dt
 import io
 import json
 import zipfile
@@ -35,7 +36,15 @@ def workbook(content: bytes, options: Options, wanted: Sequence[str]) -> Grid:
     if len(book.sheet_names) > 1 and not options.sheet:
         notes.insert(0, f"the sheet {name!r} (--sheet names another)")
     columns = zip(*rows[start:], strict=True)
-    return Grid([texts.of_strings(map(texts.of_value, column)) for column in columns], notes)
+    return Grid([_cells(column) for column in columns], notes)
+
+
+def _cells(column: Sequence[Any]) -> texts.Texts:
+    """Among times of day, midnight keeps its own, or other programs would read dates alone."""
+    if any(isinstance(value, dt.datetime) and value.time() != dt.time() for value in column):
+        column = [f"{v:%Y-%m-%d} 00:00:00" if type(v) is dt.date else v for v in column]
+        column = [str(value) if isinstance(value, dt.datetime) else value for value in column]
+    return texts.of_strings(map(texts.of_value, column))
 
 
 def _check_archive(content: bytes) -> None:

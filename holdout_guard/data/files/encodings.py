@@ -34,9 +34,10 @@ def as_utf8(content: bytes, given: str | None) -> tuple[bytes, list[str]]:
             raise Unclear(
                 f"it is not {encoding} throughout ({error}). Name its encoding with --encoding."
             ) from None
-        encoding = _guessed(content)
-        text = content.decode(encoding)
-        name = encoding.replace("cp125", "Windows-125")
+        text, name = _mostly_utf8(content), "UTF-8 with some Windows-1252"
+        if not text:
+            encoding = _guessed(content)
+            text, name = content.decode(encoding), encoding.replace("cp125", "Windows-125")
         notes = [f"the encoding {name} (a guess; --encoding names another)"]
     return text.lstrip("\ufeff").rstrip("\x1a").encode(), notes
 
@@ -59,6 +60,18 @@ def _evident(content: bytes) -> str | None:
         if high.count(0) > len(high) / 2 and low.count(0) <= len(low) / 50:
             return encoding
     return None
+
+
+def _mostly_utf8(content: bytes) -> str:
+    """The text of a file to which an old program has added lines, or else nothing."""
+    text = content.decode(errors="surrogateescape")
+    sound = content.decode(errors="ignore")
+    strays, accents = len(text) - len(sound), len(sound) - len(sound.encode("ascii", "ignore"))
+    if accents < 2 * strays:
+        return ""
+    return re.sub(
+        "[\udc80-\udcff]", lambda m: bytes([ord(m[0]) % 256]).decode("cp1252", "replace"), text
+    )
 
 
 def _guessed(content: bytes) -> str:

@@ -1,5 +1,6 @@
 """A table as the frame that is sealed, with what it takes to write its cells as they came."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +10,14 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from holdout_guard.data.files import names, texts
-from holdout_guard.data.files.numerals import GAPS, is_numeral
+from holdout_guard.data.files.numerals import GAPS, MISSING, is_numeral
 from holdout_guard.data.files.table import Column, Table
 from holdout_guard.data.labels import MOST_WHOLE_CLASSES
 from holdout_guard.errors import BadInput, warn
+from holdout_guard.phrases import counted
 from holdout_guard.records import Columns
+
+_AMOUNT = re.compile(r"[-(]?[$€£¥] ?-?[\d.,]+\)?|-?[\d.,\s]+[$€£¥%]")
 
 
 def frame_of(table: Table, jobs: Columns, like: Sequence[Any] = ()) -> tuple[Any, Any]:
@@ -66,17 +70,23 @@ def labels_of(table: Table, name: Any) -> Column:
                 f"The target {name!r} of {table.path} holds numbers, but {_misfit(column)}. Mend "
                 "that cell, or drop its row."
             )
-    spellings = Counter(names.folded(label) for label in counts.index if not is_numeral(label))
-    if alike := [label for label in counts.index if spellings[names.folded(label)] > 1]:
+    plain = {label: label.casefold().rstrip(".") for label in counts.index}
+    spellings = Counter(plain.values())
+    if len(plain) > MOST_WHOLE_CLASSES and all(map(_AMOUNT.fullmatch, plain)):
+        raise BadInput(
+            f"The target {name!r} of {table.path} holds amounts with a currency or percent sign, "
+            "which would be taken as classes. Save them as plain numbers."
+        )
+    if alike := [label for label, form in plain.items() if spellings[form] > 1]:
         fact = f"The target {name!r} of {table.path} has the labels {sorted(alike)[:6]}"
         if len(spellings) == 2:
             raise BadInput(f"{fact}, which look like one class. Spell each class in one way.")
         warn(f"{fact}, which are taken as different classes. If they are one, spell them alike.")
-    if gaps := sorted(GAPS.intersection(counts.index)):
+    if gaps := sorted(plain.keys() & (MISSING | {"None"})):
         warn(
-            f"In the target {name!r}, {' and '.join(map(repr, gaps))} ({counts[gaps].sum()} rows) "
-            "read like missing labels, and are taken as values. If they are missing, drop those "
-            "rows."
+            f"The target {name!r} has {' or '.join(map(repr, gaps))} in "
+            f"{counted(int(counts[gaps].sum()), 'row')}. Those cells are taken as values. If they "
+            "stand for missing labels, drop their rows."
         )
     return column
 

@@ -56,16 +56,24 @@ def first_row(sample: Sequence[Row], options: Options, wanted: Sequence[str]) ->
         return options.header_row - 1, []
     if not any(map(filled, rows)):
         raise BadInput("it is empty. Export the table again.")
-    start = _start(rows, wanted)
+    start = _start(rows, wanted, headed=options.header_row != 0)
     above = [row for row in rows[:start] if filled(row)]
     return start, [f"the table from row {start + 1}, below {shown(above[0])}"] if above else []
 
 
-def _start(rows: list[Row], wanted: Sequence[str]) -> int:
+def _start(rows: list[Row], wanted: Sequence[str], *, headed: bool) -> int:
     width = usual_width(rows)
     body = [row for row in rows if len(row) == width and filled(row)]
     live = sum(any(column) for column in zip(*body[len(body) // 2 :], strict=True))
     numeric = numeric_columns(body[len(body) // 2 :])
+    if not headed and numeric:
+        # A row with many gaps is data all the same.
+        return next(
+            place
+            for place, row in enumerate(rows)
+            if len(row) >= width
+            and (is_data(row, numeric) or 2 * filled(row) > live or row is body[-1])
+        )
     full = [
         place
         for place, row in enumerate(rows[:_MOST_TITLE_ROWS])
@@ -112,14 +120,14 @@ def has_header(grid: Grid, wanted: Sequence[str]) -> bool:
     first, *body = grid.head()
     if grid.named or not body or (len(first) > 2 and is_numbering(first)):
         return True
-    columns = list(zip(*body, strict=True))
     numeric = numeric_columns(body)
-    own = [cell for cell, column in zip(first, columns, strict=True) if cell not in column]
-    if names_any(own, wanted):
+    if names_any(first, wanted):
         return True
     if any(first[place] not in GAPS for place in numeric):
         return not is_data(first, numeric)
-    repeats = [cell for cell in first if cell and cell not in own]
+    repeats = [
+        column for column in zip(first, *body, strict=True) if column[0] and column[0] in column[1:]
+    ]
     dated = any(re.fullmatch(r"\d+[-/.]\d+[-/.]\d+.*", cell) for cell in first)
     return not dated and 2 * len(repeats) < filled(first)
 

@@ -74,10 +74,14 @@ class Table(ABC):
     def moments(self, name: Any) -> Column:
         """A time column, with dates in any spelling as instants."""
         column = self.column(name)
-        values = column.values
-        if not pd.api.types.is_string_dtype(values.dtype) or values.isna().any():
+        if column.values.dtype.kind in "mM" or column.values.isna().any():
             return column
-        if (found := numerals(self.cells(name))) and not found.marked and found.marks:
+        values = self.cells(name).to_pandas()
+        if (disguised := times.in_disguise(values)) is not None:
+            values = disguised
+        elif not pd.api.types.is_string_dtype(column.values.dtype):
+            return column
+        elif values.str.fullmatch(r"\d+").all():
             return Column(values.astype(float), column.text)
         try:
             moments, note = times.parse(values, self.options.day_first)

@@ -45,10 +45,13 @@ def content_for(path: Path, columns: Mapping[str, Column]) -> bytes:
 
 
 def _typed(values: Any) -> Any:
+    """As text, if it is of a type that only pandas or Python knows."""
     try:
-        return pa.array(values)
+        array = pa.array(values)
     except (pa.ArrowException, TypeError, OverflowError):
         return texts.of_series(values)
+    inner = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    return texts.of_series(values) if isinstance(inner, pa.BaseExtensionType) else array
 
 
 def _delimited(columns: Mapping[str, Column], separator: str) -> bytes:
