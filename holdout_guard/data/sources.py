@@ -48,5 +48,5 @@ def _from_table(table: Table, jobs: Columns, like: Sequence[Any] | None) -> Load
     if like is None:
         found = {job: table.find(name) for job, name in named.items()}
         jobs = Columns(**named | {job: name for job, name in found.items() if name is not None})
-    frame, spelling = frame_of(table, jobs, () if like is None else [*like, *named.values()])
+    frame, spelling = frame_of(table, jobs, like)
     return Loaded(frame, jobs, spelling, str(table.path))

@@ -160,7 +160,7 @@ def test_every_option_of_seal_has_its_flag(guard):
 
 def test_a_ready_made_split_may_be_saved_in_another_way(guard):
     test = people(30, seed=1, first_id=100)
-    test.rename(columns=str.upper).to_csv("test.csv", index=False, sep=";", decimal=",")
+    test.rename(columns=str.upper).to_csv("test.csv", sep=";", decimal=",")
     people(20, seed=2, first_id=200).to_parquet("reserve.parquet")
     guard(*SEAL, "--test-data", "test.csv", "--reserve-data", "reserve.parquet")
     study = hg.load()

@@ -89,6 +89,9 @@ def test_every_form_of_the_same_probabilities_is_one_look(guard):
     for result in results:
         assert result["score"] == metrics.accuracy_score(rows.truth, rows.y)
         assert result["metrics"]["log_loss"] == pytest.approx(metrics.log_loss(truth, rows.q))
+    assert score(guard, '"x"\n' + csv(rows.y, index=True, header=False, sep=" ", quoting=1))[
+        "replay"
+    ]
     for labels in (" " + rows.y.str.lower(), (rows.y == "Yes") * 1):
         assert score(guard, csv(labels))["replay"]
     assert hg.load().test.looks == 1

@@ -104,7 +104,8 @@ def _separator(content: bytes, options: Options) -> str:
 
     `csv.Sniffer` is misled by title rows, decimal commas and files of one column.
     """
-    lines = [row[0].strip() for row in _Dialect(_NONE).sample(content) if filled(row)]
+    whole = _Dialect(_NONE, quoted=False).sample(content)
+    lines = [row[0].strip() for row in whole if filled(row)]
     headed = len(lines) > 1 and not re.search(r"[,;\t|]", lines[0])
     fractions = all(re.fullmatch(r"[01]|0,\d+|\d,\d+[eE]-\d+", line) for line in lines)
     if (headed or fractions or options.decimal == ",") and all(map(is_numeral, lines[1:])):

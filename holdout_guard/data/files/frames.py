@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from holdout_guard.data.files import names, texts
+from holdout_guard.data.files import names, progress, texts
 from holdout_guard.data.files.numerals import GAPS, MISSING, is_numeral
 from holdout_guard.data.files.table import Column, Table
 from holdout_guard.data.labels import MOST_WHOLE_CLASSES
@@ -20,19 +20,15 @@ from holdout_guard.records import Columns
 _AMOUNT = re.compile(r"[-(]?[$€£¥] ?-?[\d.,]+\)?|-?[\d.,\s]+[$€£¥%]")
 
 
-def frame_of(table: Table, jobs: Columns, like: Sequence[Any] = ()) -> tuple[Any, Any]:
+def frame_of(table: Table, jobs: Columns, like: Sequence[Any] | None) -> tuple[Any, Any]:
     """The frame, and the spelling of its cells where their values do not give it.
 
-    Columns take the names in `like`, if theirs differ only in case or spacing. The spelling never
-    has the target, since it is stored beside the features.
+    `like` has the features of the rows that these are to join. The spelling never has the target,
+    since it is stored beside the features.
     """
-    absent = set(like).difference(table.names)
-    free = [name for name in table.names if name not in like] if absent else []
-    known = {found: name for name in absent if (found := names.find(name, free)) is not None}
-    table.say(*["column names in another case or spacing as the study's"] * bool(known))
+    taken = {name: name for name in table.names} if like is None else _as_in(table, jobs, like)
     values, spelling = {}, {}
-    for own in table.each_name():
-        name = known.get(own, own)
+    for own, name in progress.tracked(list(taken.items()), "Typing columns", table.size):
         column = _for_job(table, own, name, jobs)
         values[name] = column.values
         if column.text is not None and name != jobs.target:
@@ -43,6 +39,22 @@ def frame_of(table: Table, jobs: Columns, like: Sequence[Any] = ()) -> tuple[Any
     # Without the target's name, any column might turn out to hold the labels.
     keep = spelling and jobs.target is not None
     return pd.DataFrame(values), pd.DataFrame(spelling) if keep else None
+
+
+def _as_in(table: Table, jobs: Columns, features: Sequence[Any]) -> dict[Any, Any]:
+    """The columns to take, each with the study's name for it."""
+    wanted = {*features, *vars(jobs).values()} - {None}
+    free = [name for name in table.names if name not in wanted]
+    absent = wanted.difference(table.names)
+    known = {found: name for name in absent if (found := names.find(name, free)) is not None}
+    table.say(*["column names in another case or spacing as the study's"] * bool(known))
+    taken = {name: known.get(name, name) for name in table.names}
+    extra = [name for name in free if name not in known]
+    # Where a column is lacking too, the refusal will name both.
+    if extra and features and {*features, jobs.target} <= set(taken.values()):
+        table.say(f"without the columns {extra[:10]}, which the study does not have")
+        return {own: name for own, name in taken.items() if name in wanted}
+    return taken
 
 
 def _for_job(table: Table, own: Any, name: Any, jobs: Columns) -> Column:

@@ -2,7 +2,6 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -67,9 +66,6 @@ class Table(ABC):
         if found is not None and found != wanted:
             self.say(f"the column {found!r} for {wanted!r}")
         return found
-
-    def each_name(self) -> Iterable[Any]:
-        return progress.tracked(self.names, "Reading columns", self.size)
 
     def moments(self, name: Any) -> Column:
         """A time column, with dates in any spelling as instants."""
@@ -149,7 +145,8 @@ class TextTable(Table):
 
     @cached_property
     def _numerals(self) -> dict[str, Numerals | None]:
-        return {name: numerals(self.cells(name)) for name in self.each_name()}
+        each = progress.tracked(self.names, "Finding numbers", self.size)
+        return {name: numerals(self.cells(name)) for name in each}
 
     @cached_property
     def _evident_marks(self) -> set[str]:
