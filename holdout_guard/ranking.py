@@ -1,10 +1,13 @@
 """What the run events add up to, and the order in which cross-validation puts the runs."""
 
+from array import array
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+
+import msgspec
 
 from holdout_guard import events as ev
 from holdout_guard.errors import BadInput, HoldoutSpent, ReserveLocked, suggest
@@ -12,10 +15,14 @@ from holdout_guard.problem import Problem, metric_name
 from holdout_guard.records import FoldScores, Inputs, Model, Origin, Status
 
 _REFUSALS = (HoldoutSpent.__name__, ReserveLocked.__name__)
+_NO_CV = ev.CvRecorded({})
+_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunRecord:
+    """Never changed, but not frozen: that would be a good part of a large report's time."""
+
     id: int
     seq: int
     at: str | None
@@ -41,31 +48,28 @@ class RunRecord:
         """A look that was refused inside the run takes nothing from its scores."""
         return self.status in ("running", "finished") or self.error in _REFUSALS
 
-    @property
-    def idea(self) -> tuple[str, str, tuple[tuple[str | None, str | None], ...]]:
+    @cached_property
+    def idea(self) -> tuple[str, bytes, str | None, str | None]:
         """Equal for runs that tried the same thing, though chance gave them other scores."""
-        sources = tuple((e.data, e.folds.splitter if e.folds else None) for e in self.recorded[-1:])
         what = self.model.digest if self.model and self.model.digest else self.name
         if self.started.provenance:
             what = self.started.provenance.id  # Another tracker may not have logged what differs.
-        return what, repr(sorted(self.params.items())), sources
+        last = self.recorded[-1] if self.recorded else _NO_CV
+        return what, _sorted(self.params), last.data, last.folds and last.folds.splitter
 
     def source_of(self, metric: str) -> ev.CvRecorded:
         """The cross-validation that gave this metric's scores."""
-        return next(event for event in reversed(self.recorded) if metric in event.scores)
+        return [event for event in self.recorded if metric in event.scores][-1]
 
     @cached_property
     def identity(self) -> Hashable:
         """Equal for a run and its repeats."""
         # Threads may sum in another order, so the last digits are not compared.
-        scores = tuple(
-            (name, s.basis, tuple(f"{x:.9g}" for x in s.folds))
-            for name, s in sorted(self.cv.items())
-        )
-        folds = tuple(e.folds and e.folds.digest for e in self.recorded[-1:])
-        what, params, sources = self.idea
-        data = tuple(data for data, _ in sources)
-        return (self.started.split, what, params, data, folds, scores, self.status)
+        scores = [(name, s.basis, array("f", s.folds).tobytes()) for name, s in self.cv.items()]
+        what, params, data, _ = self.idea
+        folds = self.recorded[-1].folds if self.recorded else None
+        split = self.started.split
+        return split, what, params, data, folds and folds.digest, frozenset(scores), self.status
 
 
 @dataclass(frozen=True)
@@ -128,20 +132,24 @@ def run_after(run: RunRecord | None, entry: ev.Entry) -> RunRecord:
     if isinstance(event, ev.RunStarted):
         assert entry.run is not None
         return RunRecord(entry.run, entry.seq, *entry.doer, event, event.params, event.model)
-    assert run is not None
-    match event:
-        case ev.ParamsLogged():
-            return replace(run, params=run.params | event.params)
-        case ev.CvRecorded():
-            return replace(
-                run,
-                params=run.params | event.params,
-                model=event.model or run.model,
-                recorded=(*run.recorded, event),
-            )
-        case ev.RunEnded():
-            return replace(run, status=event.status, error=event.error)
-    return run
+    if run is None:
+        raise LookupError(entry.run)
+    params, model, status, error, recorded = (
+        run.params,
+        run.model,
+        run.status,
+        run.error,
+        run.recorded,
+    )
+    if isinstance(event, ev.RunEnded):
+        status, error = event.status, event.error
+    elif isinstance(event, ev.CvRecorded):
+        params, model, recorded = params | event.params, event.model or model, (*recorded, event)
+    elif isinstance(event, ev.ParamsLogged):
+        params = params | event.params
+    return RunRecord(
+        run.id, run.seq, run.at, run.origin, run.started, params, model, status, error, recorded
+    )
 
 
 def distinct(runs: Iterable[RunRecord]) -> list[RunRecord]:

@@ -31,7 +31,7 @@ def stow(
     for part in known:
         if part.digest == digest.hexdigest():
             return Part(len(rows), part.features, part.labels, part.digest, classes), []
-    packing.check_round_trip(features, plain[0])
+    packing.check_round_trip(rows.X)
     blobs = [vault.encrypt(plain[0]), vault.encrypt(plain[1], needs_permit=sealed)]
     return Part(len(rows), blobs[0].digest, blobs[1].digest, digest.hexdigest(), classes), blobs
 

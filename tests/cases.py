@@ -30,6 +30,11 @@ def fitted(study, depth=3):
     return tree(depth).fit(*study.train)
 
 
+def one_run(study, depth):
+    with study.run(f"tree-{depth}") as run:
+        return run.cross_validate(tree(depth), cv=2)["accuracy"].mean
+
+
 def guesses(holdout, seed):
     return np.random.default_rng(seed).integers(2, size=holdout.rows)
 

@@ -45,9 +45,14 @@ def unpack_cells(packed: list[Any]) -> list[Any]:
 def pack_array(array: NDArray[Any]) -> list[Any]:
     if array.dtype.kind in "OT":
         return [array.dtype.kind, list(array.shape), pack_cells(array.ravel().tolist())]
+    return ["npy", array]
+
+
+def array_bytes(array: NDArray[Any]) -> memoryview:
+    """The encoder asks for one array at a time, so that a frame is not copied twice over."""
     buffer = io.BytesIO()
     np.save(buffer, np.ascontiguousarray(array).reshape(array.shape), allow_pickle=False)
-    return ["npy", buffer.getbuffer()]
+    return buffer.getbuffer()
 
 
 def unpack_array(packed: list[Any]) -> NDArray[Any]:

@@ -11,14 +11,21 @@ import pyarrow as pa
 from scipy import sparse
 
 from holdout_guard.data import containers
-from holdout_guard.data.objects import pack_array, pack_cells, unpack_array, unpack_cells
+from holdout_guard.data.objects import (
+    array_bytes,
+    pack_array,
+    pack_cells,
+    unpack_array,
+    unpack_cells,
+)
 from holdout_guard.errors import BadInput, LedgerError
 
 
 def pack(values: Mapping[str, Any]) -> bytes:
     """Named containers as one MessagePack document. Those that are None are left out."""
     try:
-        return msgspec.msgpack.encode({k: _pack(v) for k, v in values.items() if v is not None})
+        packed = {name: _pack(data) for name, data in values.items() if data is not None}
+        return msgspec.msgpack.encode(packed, enc_hook=array_bytes)
     except UnicodeEncodeError:
         raise BadInput(
             "The data holds text that is not valid Unicode. Read its source again with the "
@@ -32,18 +39,14 @@ def unpack(data: bytes | bytearray) -> dict[str, Any]:
     return {name: _unpack(*packed) for name, packed in msgspec.msgpack.decode(data).items()}
 
 
-def check_round_trip(values: Mapping[str, Any], data: bytes) -> None:
-    """Refuse frames that would come back changed. Arrays and lists are stored as they are."""
-    for name, packed in msgspec.msgpack.decode(data).items():
-        if packed[0] == "DataFrame":
-            before, after = values[name], _unpack(*packed)
-            for position, dtypes in enumerate(zip(before.dtypes, after.dtypes, strict=True)):
-                column = before.iloc[:, position]
-                # Objects went through a lossless codec, and arrays among them cannot be compared.
-                if dtypes[0] != dtypes[1] or (
-                    dtypes[0] != np.dtype(object) and not column.equals(after.iloc[:, position])
-                ):
-                    raise _unstorable(column)
+def check_round_trip(data: Any) -> None:
+    """Refuse a frame that would come back changed. NumPy's own dtypes are stored as they are."""
+    for _, column in data.items() if isinstance(data, pd.DataFrame) else ():
+        if not isinstance(column.dtype, np.dtype):
+            before = column.reset_index(drop=True)
+            after = unpack(pack({"column": before}))["column"]
+            if before.dtype != after.dtype or not before.equals(after):
+                raise _unstorable(column)
 
 
 def _pack(data: Any) -> list[Any]:

@@ -58,7 +58,7 @@ _ALIASES = {
     "averageprecision": "average_precision",
 }
 _FOLD = re.compile(r"(?:^|_)(?:split|fold)_?(\d+)(?=_|$)")
-_REPEATED_CALL = re.compile(r"-\d+(?=_)")
+_REPEATED_CALL = re.compile(r"-\d+(?=_)|(?<=_test)-\d+$")
 _ESTIMATORS_SCORE = re.compile(r"^[A-Z][a-z]*[A-Z]\w*?_score_|^(Pipeline|Ridge|Lasso)_score_")
 
 

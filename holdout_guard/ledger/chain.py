@@ -46,10 +46,17 @@ def decode(kind: type[T], text: str | bytes) -> T:
     return decoded
 
 
-def row_hash(fields: Sequence[object]) -> str:
+def row_hash(fields: Sequence[Any]) -> str:
     """Of a row's stored values in the table's order, up to and including `previous`."""
-    texts = ("-" if value is None else f"{len(str(value))}:{value}" for value in fields)
-    return hashlib.sha256("\n".join(texts).encode()).hexdigest()
+    seq, at, kind, study, run, origin, body, previous = fields
+    # Written out, since a large report spends much of its time here.
+    text = (
+        f"{len(str(seq))}:{seq}\n{len(at)}:{at}\n{len(kind)}:{kind}\n"
+        f"{'-' if study is None else f'{len(study)}:{study}'}\n"
+        f"{'-' if run is None else f'{len(str(run))}:{run}'}\n"
+        f"{len(origin)}:{origin}\n{len(body)}:{body}\n{len(previous)}:{previous}"
+    )
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def entry_from(row: Sequence[Any], place: Place) -> Entry:

@@ -7,6 +7,8 @@ import platform
 import subprocess
 import sys
 import sysconfig
+import time
+from collections import deque
 from pathlib import Path
 
 from holdout_guard import __version__
@@ -17,14 +19,15 @@ _LIBRARIES = (
     *("numpy", "scipy", "pandas", "polars", "sklearn"),
     *("xgboost", "lightgbm", "catboost", "torch", "tensorflow", "jax"),
 )
+_BURST = 20
+_asked: dict[object, deque[tuple[float, tuple[str | None, bool | None]]]] = {}
 
 
 def current_origin(ledger: Place) -> Origin:
     script = _script()
     # A launcher such as pytest or ipython says nothing of where the user's code is.
-    launchers = map(sysconfig.get_path, ("scripts", "purelib"))
-    own_script = script and script.is_file() and not any(map(script.is_relative_to, launchers))
-    commit, dirty = _git_state(script.parent if script and own_script else None, ledger)
+    own_script = script and script.is_file() and not any(map(script.is_relative_to, _launchers()))
+    commit, dirty = _recent_git_state(script.parent if script and own_script else None, ledger)
     name = os.fsencode(script).decode(errors="backslashreplace") if script else None
     return Origin(_author(), platform.node(), name, commit, dirty)
 
@@ -61,6 +64,11 @@ def has_ended(host: str, pid: int, started: float) -> bool:
         return False
 
 
+@functools.cache
+def _launchers() -> list[str]:
+    return [sysconfig.get_path(name) for name in ("scripts", "purelib")]
+
+
 def _author() -> str:
     try:
         return os.environ.get("GUARD_AUTHOR") or getpass.getuser()
@@ -73,6 +81,15 @@ def _script() -> Path | None:
     if "ipykernel" in sys.modules and not file:
         file = os.environ.get("JPY_SESSION_NAME")
     return Path(file) if file else None
+
+
+def _recent_git_state(folder: Path | None, ledger: Place) -> tuple[str | None, bool | None]:
+    """Git takes longer than recording a run, so in a burst of records it is asked once a second."""
+    asked = _asked.setdefault((folder, ledger), deque(maxlen=_BURST))
+    now = time.monotonic()
+    if len(asked) < _BURST or now - asked[-1][0] > 1 or now - asked[0][0] > _BURST + 1:
+        asked.append((now, _git_state(folder, ledger)))
+    return asked[-1][1]
 
 
 def _git_state(folder: Path | None, ledger: Place) -> tuple[str | None, bool | None]:

@@ -1,5 +1,6 @@
 """The ledger: reading what its events add up to, and the one writer that appends to them."""
 
+import gc
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, func, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select
 
 from holdout_guard import events as ev
 from holdout_guard.errors import LedgerError
@@ -25,6 +26,17 @@ from holdout_guard.records import Blob, Origin, Part
 
 State = TypeVar("State", History, RunBook)
 
+# Built once: building a statement costs more than running it.
+_HEAD = (
+    select(events.c.seq, events.c.hash)
+    .where(events.c.seq <= bindparam("until"))
+    .order_by(events.c.seq.desc())
+    .limit(1)
+)
+_HASH = select(events.c.hash).where(events.c.seq == bindparam("seq"))
+_LAST_RUN = select(func.max(events.c.run))
+_APPEND = insert(events)
+
 
 @dataclass(frozen=True)
 class _Folded:
@@ -33,6 +45,18 @@ class _Folded:
     seq: int
     hash: str
     state: Any
+
+
+@contextmanager
+def paused_collector() -> Iterator[None]:
+    """Events make no cycles, yet searching them for some would take as long as reading them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Ledger:
@@ -88,7 +112,7 @@ class Ledger:
     def read_as_of(self, seq: int, lines: list[witness.Line]) -> Iterator["Reader"]:
         """The ledger as it was after this event, had the witnesses known these lines."""
         with self._database.transaction(write=False) as connection:
-            yield Reader(Ledger(self.path), connection, lines, events.c.seq <= seq)
+            yield Reader(Ledger(self.path), connection, lines, seq)
 
     @contextmanager
     def read(self) -> Iterator["Reader"]:
@@ -137,17 +161,19 @@ class Ledger:
 
 
 class Reader:
-    """One consistent view of the ledger."""
+    """One consistent view of the ledger, up to the event `until` if that is given."""
 
     def __init__(
         self,
         ledger: Ledger,
         connection: Connection,
         lines: list[witness.Line] | None = None,
-        *bounds: ColumnElement[bool],
+        until: int = 2**31 - 1,
     ) -> None:
         self._ledger, self._connection, self._lines = ledger, connection, lines or []
-        self._bounds = bounds
+        row = connection.execute(_HEAD, {"until": until}).first()
+        self._seq: int = row.seq if row else 0
+        self._hash: str = row.hash if row else ""
 
     def history(self) -> History:
         """With the looks that only the witnesses know, although a reader cannot record them."""
@@ -159,7 +185,7 @@ class Reader:
 
     def runs(self, study: str) -> RunBook:
         """The study's runs. One whose process is gone shows as interrupted."""
-        book = self._fold(study, RunBook(), (events.c.study == study) & events.c.run.is_not(None))
+        book = self._fold(study, RunBook())
         killed = {
             run.id: replace(run, status="interrupted")
             for run in book.runs.values()
@@ -169,8 +195,7 @@ class Reader:
         return RunBook(book.runs | killed) if killed else book
 
     def receipt(self) -> str:
-        seq, hash_ = self._head()
-        return str(chain.Receipt(self._recorded_history().ledger, seq, hash_[:16]))
+        return str(chain.Receipt(self._recorded_history().ledger, self._seq, self._hash[:16]))
 
     def story(self, study: str) -> list[ev.Entry]:
         """The study's events, and those outside runs, which may be about its holdouts."""
@@ -180,31 +205,31 @@ class Reader:
         return vault.get(self._connection, self._ledger.path, digest, None)
 
     def entries(self, condition: ColumnElement[bool]) -> list[ev.Entry]:
-        query = select(events).where(condition, *self._bounds).order_by(events.c.seq)
+        query = select(events).where(condition, events.c.seq <= self._seq).order_by(events.c.seq)
         rows = self._connection.execute(query).all()
         return [chain.entry_from(row, self._ledger.path) for row in rows]
 
     def _recorded_history(self) -> History:
-        return self._fold(None, History(), events.c.run.is_(None))
+        return self._fold(None, History())
 
-    def _head(self) -> tuple[int, str]:
-        query = select(events.c.seq, events.c.hash).where(*self._bounds)
-        row = self._connection.execute(query.order_by(events.c.seq.desc()).limit(1)).first()
-        return (row.seq, row.hash) if row else (0, "")
-
-    def _fold(self, key: str | None, empty: State, condition: ColumnElement[bool]) -> State:
-        folded = self._ledger._folded.get(key)
+    def _fold(self, study: str | None, empty: State) -> State:
+        """A study's runs, or without a study all other events."""
+        folded = self._ledger._folded.get(study)
+        if folded and folded.hash == self._hash:
+            current: State = folded.state
+            return current
         # Another hash at that place means that the file was replaced, or a write rolled back.
-        if not folded or folded.hash != self._connection.scalar(
-            select(events.c.hash).where(events.c.seq == folded.seq)
-        ):
+        if not folded or folded.hash != self._connection.scalar(_HASH, {"seq": folded.seq}):
             folded = _Folded(0, "", empty)
-        new = self.entries(condition & (events.c.seq > folded.seq))
+        runless = events.c.run.is_(None)
+        own = runless if study is None else ~runless & (events.c.study == study)
         try:
-            state: State = folded.state.after(new) if new else folded.state
+            with paused_collector():
+                new = self.entries(own & (events.c.seq > folded.seq))
+                state: State = folded.state.after(new) if new else folded.state
         except (LookupError, StopIteration):
             raise damaged(self._ledger.path, "an event speaks of one that is missing") from None
-        self._ledger._folded[key] = _Folded(*self._head(), state)
+        self._ledger._folded[study] = _Folded(self._seq, self._hash, state)
         return state
 
 
@@ -217,15 +242,20 @@ class Writer(Reader):
         self._written: list[ev.Entry] = []
 
     def append(self, event: ev.Event, run: int | None = None) -> ev.Entry:
-        last, previous = self._head()
-        seq, at = last + 1, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        previous = self._hash
+        seq, at = self._seq + 1, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         origin, body = chain.encode(self._origin), chain.encode(event)
         fields = (seq, at, event.KIND, self._study, run, origin, body, previous)
         row = (*fields, chain.row_hash(fields))
-        self._connection.execute(insert(events), dict(zip(events.c.keys(), row, strict=True)))
+        self._connection.execute(_APPEND, dict(zip(events.c.keys(), row, strict=True)))
         # Read back, so that an event that could not be opened later is never committed.
         entry = chain.entry_from(row, self._ledger.path)
         self._written.append(entry)
+        self._seq, self._hash = seq, entry.hash
+        folded = self._ledger._folded.get(None)
+        if run is not None and folded and folded.hash == previous:
+            # A run's event leaves the history as it is, so the next read need not ask.
+            self._ledger._folded[None] = _Folded(seq, entry.hash, folded.state)
         return entry
 
     def put(self, *blobs: vault.Encrypted) -> None:
@@ -233,7 +263,7 @@ class Writer(Reader):
             vault.put(self._connection, blob)
 
     def next_run_id(self) -> int:
-        return (self._connection.scalar(select(func.max(events.c.run))) or 0) + 1
+        return (self._connection.scalar(_LAST_RUN) or 0) + 1
 
     def hear_witnesses(self) -> None:
         """Record the looks that only the witnesses know, so that no count can fall later."""

@@ -4,9 +4,10 @@ They hold hashes and counts alone, and no fault in them ever stops the work.
 """
 
 import codecs
+import functools
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -134,14 +135,20 @@ def unknown_looks(history: History, lines: list[Line]) -> list[ev.Witnessed]:
     return found
 
 
-def lines_in(path: Path) -> Iterator[Line]:
+def lines_in(path: Path) -> Sequence[Line]:
     try:
-        texts = path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
+        return _parsed(path.read_bytes())
     except OSError:
-        return
-    for text in texts:
+        return ()
+
+
+@functools.lru_cache(maxsize=4)
+def _parsed(content: bytes) -> Sequence[Line]:
+    lines = []
+    for text in content.removeprefix(codecs.BOM_UTF8).splitlines():
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            yield chain.decode(Line, text)
+            lines.append(chain.decode(Line, text))
+    return lines
 
 
 def _about(history: History, state: HoldoutState, lines: list[Line]) -> list[Line]:

@@ -97,6 +97,8 @@ def _sentence(case: Case, step: Step, before: Origin | None) -> str:
     what += f', "{step.run}"' if step.run else ""
     what += f', through "{step.study}"' if step.study != case.name else ""
     parts = [f"{moment(step.at)}, {step.origin.who}: {what}.", step.detail]
+    if (metric := case.problem.metric) in step.metrics and step.kind == "look":
+        parts.append(f"It showed {metric} {number(step.metrics[metric])}.")
     if step.reason:
         parts.append(f"Reason: {step.reason}")
     if (origin := step.origin) != before and (origin.script or origin.commit or origin.host):

@@ -1,7 +1,6 @@
 """Against stores that the real MLflow writes, in both of its forms."""
 
 import json
-import math
 import shutil
 import subprocess
 import sys
@@ -95,9 +94,9 @@ def test_autolog_gives_one_look_for_one_model_and_a_run_for_each_candidate(sourc
     (look,) = auto["looks"]
     assert look["metrics"].keys() == {"accuracy", "f1", "score"}
     assert look["metrics"]["accuracy"] == look["metrics"]["score"]
-    means = sorted(run["cv"]["score"]["mean"] for run in auto["runs"])
-    assert (len(means), means[1]) == (3, means[2])
-    assert sum(math.isfinite(run["cv"]["score"]["std"] or math.nan) for run in auto["runs"]) == 2
+    scores = [run["cv"]["score"] for run in auto["runs"] if run["cv"]]
+    assert [each["std"] is None for each in scores].count(True) == 1
+    assert (len(scores), scores[0]["mean"]) == (3, scores[1]["mean"])
 
 
 def test_importing_again_adds_only_what_is_new(source, written, imported):

@@ -10,7 +10,6 @@ NAMES = {
             "test/accuracy",
             "testAccuracy",
             "holdout_accuracy",
-            "best_test_acc",
             "accuracy_score_X_test",
             "accuracy_score-2_X_test",
             "held_out_acc",

@@ -55,6 +55,8 @@ def by_autolog():
     X_train, X_test, y_train, y_test = train_test_split(
         *load_breast_cancer(return_X_y=True), random_state=0
     )
+    # A search's runs race to register their data, unless an earlier run has done so.
+    DecisionTreeClassifier().fit(X_train, y_train)
     with mlflow.start_run():
         search = GridSearchCV(DecisionTreeClassifier(random_state=0), {"max_depth": [1, 2]}, cv=2)
         search.fit(X_train, y_train).score(X_test, y_test)

@@ -1,7 +1,6 @@
 """Where the ledger is, what it holds, and what becomes of files that are no sound ledger."""
 
 import hashlib
-import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -13,6 +12,7 @@ from alembic.script import ScriptDirectory
 
 import holdout_guard as hg
 from holdout_guard.ledger import database, schema, tables
+from holdout_guard.ledger.location import locate
 from holdout_guard.ledger.store import Ledger
 from tests.cases import fitted, people, seal
 
@@ -43,12 +43,6 @@ def test_reading_never_makes_a_ledger(guard, project):
     for command in (["report"], ["status"], ["runs"], ["show", "1"]):
         assert "There is no ledger" in guard(*command, code=2).stderr
     assert [path.name for path in project.iterdir()] == ["pyproject.toml"]
-
-
-def test_a_database_url_never_shows_its_password():
-    with pytest.raises(hg.LedgerError, match="cannot be kept in mysql") as raised:
-        hg.load(ledger="mysql://user:hunter2@localhost/db")
-    assert "hunter2" not in str(raised.value)
 
 
 def test_load_needs_a_name_only_among_several():
@@ -99,38 +93,15 @@ def test_a_file_that_is_no_sound_ledger_is_an_error_and_is_left_untouched(spoil,
     assert LEDGER.read_bytes() == before
 
 
-def test_damaged_rows_are_never_handed_out():
+def test_damaged_rows_are_never_handed_out(store):
     seal()
-    sql("DROP TRIGGER blobs_no_update; UPDATE blobs SET data = zeroblob(length(data))")
+    store.drop_triggers()
+    store.sql("UPDATE blobs SET data = substr(data, 2)")
     with pytest.raises(hg.LedgerError, match="damaged"):
         hg.load().test.features()
 
 
-def test_a_ledger_lost_under_a_live_study_is_an_error_and_is_not_made_anew():
-    study = seal()
-    model = fitted(study)
-    shutil.rmtree(".guard")
-    with pytest.raises(hg.LedgerError, match="deleted"):
-        study.test.evaluate(model)
-    assert not LEDGER.exists()
-    seal()
-    for call in (lambda: study.test.evaluate(model), study.run):
-        with pytest.raises(hg.LedgerError, match="replaced"):
-            call()
-
-
-def test_if_a_look_cannot_be_committed_no_label_is_read(monkeypatch):
-    study, seen = seal(), []
-    model = fitted(study)
-    monkeypatch.setattr(database, "LOCK_TIMEOUT", 0.05)
-    with closing(sqlite3.connect(LEDGER, isolation_level=None)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        with pytest.raises(hg.LedgerError, match="held its lock"):
-            study.test.evaluate(model, metrics={"spy": lambda t, p: seen.append(t) or 0})
-    assert (len(seen), study.test.looks) == (1, 0)
-
-
-def test_labels_need_a_permit_that_only_a_look_or_a_refit_earns():
+def test_labels_need_a_permit_that_only_a_look_or_a_refit_earns(store):
     seal()
     ledger = Ledger.open(None)
     part = ledger.history().seals["s"][-1].edition.holdouts["test"]
@@ -145,14 +116,10 @@ def test_no_row_can_be_read_in_the_file():
     assert b"patient-" not in LEDGER.read_bytes()
 
 
-def test_the_events_are_append_only_and_chained_as_documented():
+def test_the_events_are_chained_as_documented(store):
     study = seal()
     study.test.evaluate(fitted(study))
-    for statement in ("UPDATE events SET at = ''", "DELETE FROM events", "DELETE FROM blobs"):
-        with pytest.raises(sqlite3.IntegrityError, match="append-only"):
-            sql(statement)
-    with closing(sqlite3.connect(LEDGER)) as connection:
-        rows = connection.execute("SELECT * FROM events ORDER BY seq").fetchall()
+    rows = store.sql("SELECT * FROM events ORDER BY seq")
     previous = ""
     for *fields, stored in rows:
         text = "\n".join("-" if f is None else f"{len(str(f))}:{f}" for f in fields)
@@ -161,9 +128,9 @@ def test_the_events_are_append_only_and_chained_as_documented():
     assert study.report().to_dict()["receipt"].endswith(f"-{len(rows)}-{previous[:16]}")
 
 
-def test_the_migrations_give_the_tables_that_the_code_expects():
+def test_the_migrations_give_the_tables_that_the_code_expects(store):
     seal()
-    with database.Database.at(LEDGER.resolve()).transaction(write=False) as connection:
+    with database.Database.at(locate(None)).transaction(write=False) as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
     revisions = ScriptDirectory(str(schema.migrations_folder())).walk_revisions()
     assert tuple(r.revision for r in revisions)[::-1] == schema.REVISIONS

@@ -1,13 +1,18 @@
 import json
+import multiprocessing
 import pickle
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import joblib
 import pytest
+from joblib.externals.loky import get_reusable_executor
 
 import holdout_guard as hg
-from tests.cases import guesses, holdout_of, seal
+from tests.cases import guesses, holdout_of, one_run, seal
+
+pytestmark = pytest.mark.usefixtures("store")
 
 RACE = """
 import json, multiprocessing, numpy as np, holdout_guard as hg
@@ -55,3 +60,38 @@ def test_a_study_can_be_sent_to_a_worker_without_its_rows():
     sent = pickle.dumps(study)
     assert pickle.loads(sent).test.looks == 1
     assert study.train[0].a.to_numpy().tobytes()[:32] not in sent
+
+
+def in_threads(study, depths):
+    with ThreadPoolExecutor(3) as pool:
+        return list(pool.map(one_run, [study] * len(depths), depths))
+
+
+def in_processes(method):
+    def work(study, depths):
+        with ProcessPoolExecutor(2, multiprocessing.get_context(method)) as pool:
+            return list(pool.map(one_run, [study] * len(depths), depths))
+
+    return work
+
+
+def in_joblib(study, depths):
+    try:
+        return joblib.Parallel(2)(joblib.delayed(one_run)(study, depth) for depth in depths)
+    finally:
+        get_reusable_executor().shutdown()
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+@pytest.mark.parametrize(
+    "work",
+    [in_threads, in_processes("fork"), in_processes("spawn"), in_joblib],
+    ids=["threads", "fork", "spawn", "joblib"],
+)
+def test_runs_from_workers_are_all_recorded_and_ranked(work):
+    study = seal()
+    study.run("own").log_cv([0.1, 0.2])
+    means = dict(zip(("tree-1", "tree-2", "tree-3"), work(study, [1, 2, 3]), strict=True))
+    recorded = {run.name: run.cv["accuracy"].mean for run in study.runs if run.status == "finished"}
+    assert recorded == means | {"own": pytest.approx(0.15)}
+    assert study.best().name == max(means, key=means.get)

@@ -137,7 +137,8 @@ def test_no_events_at_all(study, store, first_fault):
 @pytest.mark.parametrize(
     "statement",
     [
-        "UPDATE blobs SET data = (SELECT data FROM blobs WHERE digest = :other) WHERE digest = :own",
+        "UPDATE blobs SET data = (SELECT data FROM blobs WHERE digest = :other) "
+        "WHERE digest = :own",
         "UPDATE blob_keys SET secret = (SELECT secret FROM blob_keys WHERE digest = :other) "
         "WHERE digest = :own",
         "UPDATE blob_keys SET needs_permit = false WHERE digest = :own",

@@ -1,0 +1,123 @@
+"""Kills a worker at random moments, and checks the ledger after each. Usage: kills.py KILLS
+
+The worker says on a pipe what it is about to do and what the ledger has acknowledged.
+"""
+
+import json
+import os
+import random
+import signal
+import sys
+import time
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from sklearn.tree import DecisionTreeClassifier
+
+import holdout_guard as hg
+from holdout_guard.ledger.location import locate
+from holdout_guard.ledger.store import Ledger
+from holdout_guard.verifying.soundness import examine
+from tests.stores import Store
+
+PHASES = ("migration", "seal", "run", "look")
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(400, 4))
+Y = (X[:, 0] + RANDOM.normal(size=400) > 0) * 1
+
+
+def work(say):
+    say(doing="migration")
+    Ledger.create(locate(None))
+    say(doing="seal")
+    study = hg.seal("s", X, Y, policy="counted")
+    say(doing="run", sealed=study.train[0].sum())
+    with study.run("tree") as run:
+        run.cross_validate(DecisionTreeClassifier(max_depth=2, random_state=0), cv=2)
+    say(doing="look", run=run.cv["accuracy"].folds)
+    calls = []
+
+    def spy(truth, _):
+        # The first call of each look is the trial on training labels.
+        calls.append(1)
+        say(labels_seen=len(calls) // 2)
+        return 0
+
+    for seed in range(2):
+        guesses = np.random.default_rng(seed).integers(2, size=80)
+        say(**{f"score{seed}": study.test.score(guesses, metrics={"spy": spy}).score})
+    say(doing="end")
+
+
+def run_worker(phase=None, delay=0.0):
+    """All that the worker said, and when it began each phase."""
+    reading, writing = os.pipe()
+    if not (pid := os.fork()):
+        try:
+            work(lambda **facts: os.write(writing, json.dumps(facts).encode() + b"\n"))
+        finally:
+            os._exit(0)
+    os.close(writing)
+    said, began = {}, {}
+    with os.fdopen(reading) as pipe:
+        for line in pipe:
+            said |= json.loads(line)
+            if said["doing"] not in began:
+                began[said["doing"]] = time.monotonic()
+                if said["doing"] == phase:
+                    time.sleep(delay)
+                    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+    return said, began
+
+
+def check(said):
+    ledger = Ledger.find(locate(None))
+    assert ledger or said["doing"] == "migration"
+    if ledger:
+        assert examine(locate(None)).faults == []
+    if "sealed" in said:
+        study = hg.load()
+        report = study.report().to_dict()
+        assert study.train[0].sum() == said["sealed"]
+        assert "running" not in [run["status"] for run in report["runs"]]
+        assert "run" not in said or study.best().cv["accuracy"].folds == said["run"]
+        assert study.test.looks >= said.get("labels_seen", 0)
+        for seed in (0, 1):
+            score = said.get(f"score{seed}")
+            assert score is None or report["looks"][seed]["metrics"]["accuracy"] == score
+
+
+def afresh(number):
+    store = Store(os.environ["GUARD_LEDGER"])
+    if Ledger.find(locate(None)):
+        store.empty()
+    Path(".guard/witness.jsonl").unlink(missing_ok=True)
+    os.environ["GUARD_STATE_DIR"] = str(Path(f"state-{number}").resolve())
+
+
+def main(kills):
+    warnings.simplefilter("ignore")
+    work(lambda **_: None)  # Imports everything once, so that the kills hit the ledger's work.
+    afresh("timing")
+    whole, began = run_worker()
+    ends = dict(zip(PHASES, [*PHASES[1:], "end"], strict=True))
+    chance, hit = random.Random(0), Counter()
+    for number in range(kills):
+        afresh(number)
+        phase = PHASES[number % 4]
+        said, _ = run_worker(phase, chance.uniform(0, began[ends[phase]] - began[phase]))
+        hit[said["doing"]] += 1
+        check(said)
+        # The same script, run again, ends as if nothing had happened.
+        again, _ = run_worker()
+        assert {**again, "labels_seen": 0} == {**whole, "labels_seen": 0}
+        assert hg.load().test.stamp.startswith("Test set viewed twice")
+        check({**again, "labels_seen": 2})
+    print(json.dumps(hit))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,121 @@
+"""What is particular to a ledger on PostgreSQL."""
+
+import pickle
+import re
+import secrets
+import socket
+import sys
+import traceback
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+
+import holdout_guard as hg
+from tests.cases import fitted, quietly, seal, tree
+from tests.stores import TABLES, Store
+
+MANUAL = Path(__file__).parents[2] / "docs/teams.md"
+PASSWORD = "hunter2-horse"
+
+
+@pytest.fixture
+def member(server):
+    """The URL of a role that has the manual's grants, on a ledger that its owner made."""
+    seal(ledger=server.location)
+    role, schema = f"member_{secrets.token_hex(4)}", server.sql("SELECT current_schema()")[0][0]
+    grants = re.search(r"```sql\n(CREATE ROLE.*?)```", MANUAL.read_text(), re.DOTALL)[1]
+    server.sql(
+        grants.replace("guard_member", role).replace("public", schema).replace("...", PASSWORD)
+    )
+    url = sa.make_url(server.location).set(username=role, password=PASSWORD)
+    yield url.render_as_string(hide_password=False)
+    server.sql(f"DROP OWNED BY {role}; DROP ROLE {role}")
+
+
+def test_a_member_can_do_all_the_work_and_rewrite_nothing(member, guard):
+    study = seal(ledger=member, max_looks=2)
+    study.run("tree").cross_validate(tree(), cv=2)
+    assert "viewed once" in study.test.evaluate(fitted(study)).stamp
+    study.refit(tree())
+    assert "Verified" in guard("verify", "--ledger", member).stdout
+    attempts = ["UPDATE {} SET {} = ''", "DELETE FROM {}", "TRUNCATE {}", "DROP TABLE {}"]
+    attempts += ["ALTER TABLE {} DISABLE TRIGGER USER"]
+    for table, column in zip(TABLES, ("kind", "digest", "digest"), strict=True):
+        for attempt in attempts:
+            with pytest.raises(sa.exc.ProgrammingError, match=r"permission denied|must be owner"):
+                Store(member).sql(attempt.format(table, column))
+
+
+def test_a_role_without_the_grants_is_told_what_it_lacks(member, server):
+    study = hg.load(ledger=member)
+    server.sql(f"REVOKE INSERT ON events FROM {sa.make_url(member).username}")
+    with pytest.raises(hg.LedgerError, match="needs SELECT and INSERT"):
+        study.test.evaluate(fitted(study))
+    assert study.test.looks == 0
+
+
+def test_the_password_is_in_no_output_and_no_record(member, server, guard, tmp_path):
+    study = seal(ledger=member)
+    study.test.evaluate(fitted(study))
+    seen = [repr(study), repr(pickle.loads(pickle.dumps(study))._handle.ledger.path)]
+    for command in (["report"], ["audit"], ["verify"], ["status"], ["copy", "copy.db"]):
+        seen.append(guard(*command, "--ledger", member).output)
+    seen.append(guard("copy", member, "--ledger", "copy.db", code=2).output)
+    seen.append(str(server.sql("SELECT * FROM events")))
+    seen += [file.read_text() for file in tmp_path.rglob("*.jsonl")]
+    assert not [text for text in seen if PASSWORD in text]
+
+
+def test_nor_is_it_in_any_error(guard, project, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{closed.getsockname()[1]}"
+        for address, cause in [
+            (f"postgresql://me:{PASSWORD}@{host}/db", "refused"),
+            (f"postgres://me@{host}/db?password={PASSWORD}", "refused"),
+            (f"postgresql://me:a@{PASSWORD}@{host}/db", "%40"),
+            (f"postgresql://me:{PASSWORD}/db", "cannot be read"),
+            (f"postgresql:/me:{PASSWORD}@{host}/db", "cannot be read"),
+            (f"host=127.0.0.1 password={PASSWORD}", "cannot be read"),
+            (f"mysql://me:{PASSWORD}@{host}/db", "cannot be kept in mysql"),
+        ]:
+            with pytest.raises(hg.GuardError, match=cause) as raised:
+                seal(ledger=address)
+            assert PASSWORD not in "".join(traceback.format_exception(raised.value))
+            assert PASSWORD not in guard("report", "--ledger", address, code=2).output
+        monkeypatch.setitem(sys.modules, "psycopg", None)
+        with pytest.raises(hg.LedgerError, match=r"\[postgres\]"):
+            seal(ledger=f"postgresql://{host}/db")
+    assert [path.name for path in project.iterdir()] == ["pyproject.toml"]
+
+
+def test_two_machines_share_one_count(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("GUARD_LEDGER", server.location)
+    here = seal()
+    here.test.evaluate(fitted(here))
+    assert len(Path(".guard/witness.jsonl").read_text().splitlines()) == 2
+    (tmp_path / "there").mkdir()
+    monkeypatch.chdir(tmp_path / "there")
+    monkeypatch.setenv("GUARD_STATE_DIR", str(tmp_path / "their state"))
+    there = seal()
+    assert there.test.evaluate(fitted(there)).replay
+    with pytest.raises(hg.HoldoutSpent):
+        there.test.evaluate(fitted(there, 1))
+    there.test.allow_reuse(reason="agreed")
+    with quietly():
+        assert "viewed twice" in here.test.evaluate(fitted(here, 1)).stamp
+
+
+def test_an_empty_foreign_or_newer_database_is_left_untouched(server, guard):
+    tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    assert "no ledger" in guard("report", "--ledger", server.location, code=2).stderr
+    server.sql("CREATE TABLE trials (id int)")
+    with pytest.raises(hg.LedgerError, match="not a Holdout Guard ledger"):
+        seal(ledger=server.location)
+    assert server.sql(tables) == [("trials",)]
+    server.sql("DROP TABLE trials")
+    seal(ledger=server.location)
+    server.sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(hg.LedgerError, match="newer version"):
+        seal(ledger=server.location)
