@@ -55,7 +55,7 @@ class RunRecord:
         if self.started.provenance:
             what = self.started.provenance.id  # Another tracker may not have logged what differs.
         last = self.recorded[-1] if self.recorded else _NO_CV
-        return what, _sorted(self.params), last.data, last.folds and last.folds.splitter
+        return what, _sorted(self.params), last.data, last.folds.splitter if last.folds else None
 
     def source_of(self, metric: str) -> ev.CvRecorded:
         """The cross-validation that gave this metric's scores."""
