@@ -1,9 +1,21 @@
 """How counts, scores and times are written, the same in every message and report."""
 
 import math
+import re
 
 from holdout_guard.problem import Problem
 from holdout_guard.records import HoldoutSpec, Scores
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that no name or reason can act on a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 2] + ".."
 
 
 def counted(count: int, noun: str) -> str:
@@ -45,15 +57,22 @@ def capitalised(text: str) -> str:
 
 def headline(problem: Problem, scores: Scores) -> str:
     """The primary score with all that is needed to read it, except the stamp."""
-    rows = counted(scores.rows, "row")
+    names = [problem.metric]
     if scores.self_reported:
         names = sorted(scores.metrics, key=lambda name: name != problem.metric)
-        values = ", ".join(f"{name} {number(scores.metrics[name])}" for name in names)
-        return f"{values} ({f'self-reported, {rows}' if scores.rows else 'imported'})"
+    values = ", ".join(f"{name} {number(scores.metrics[name])}" for name in names)
+    return f"{values} ({grounds(problem, scores)})"
+
+
+def grounds(problem: Problem, scores: Scores) -> str:
+    """What a score rests on: its interval, its rows and the positive class."""
+    rows = counted(scores.rows, "row")
+    if scores.self_reported:
+        return f"self-reported, {rows}" if scores.rows else "imported"
     details = [rows]
     if interval := scores.interval:
         kind = "95% interval" if interval.exact else "approximate 95% interval"
         details.insert(0, f"{kind} {number(interval.low)} to {number(interval.high)}")
     if problem.task == "binary" and problem.positive_label != 1:
         details.append(f"positive class {problem.positive_label!r}")
-    return f"{problem.metric} {number(scores.metrics[problem.metric])} ({', '.join(details)})"
+    return ", ".join(details)

@@ -15,6 +15,7 @@ from holdout_guard.holdout import Holdout
 from holdout_guard.looking import refitting
 from holdout_guard.phrases import counted
 from holdout_guard.ranking import distinct, rank
+from holdout_guard.report import notebook
 from holdout_guard.report.formats import Report
 from holdout_guard.report.model import ReportModel
 from holdout_guard.run import Run
@@ -33,6 +34,9 @@ class Study:
         rows = counted(sealed.edition.train.rows, "training row")
         facts = "imported" if sealed.tracker else f"{sealed.problem.task}, {rows}"
         return f"<Study {self.name!r}, {facts}. {self.test.stamp}>"
+
+    def _repr_html_(self) -> str:
+        return notebook.study(ReportModel.read(self._handle.ledger, self.name))
 
     @property
     def name(self) -> str:

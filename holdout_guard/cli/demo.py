@@ -1,5 +1,6 @@
 """`guard demo`: the whole story, in a ledger of its own."""
 
+import shlex
 import tempfile
 import warnings
 from pathlib import Path
@@ -31,7 +32,8 @@ def demo(folder: Path | None, ledger: str | None) -> None:
             warnings.simplefilter("ignore", GuardWarning)  # The results' stamps say the same.
             _story(path)
     if folder or ledger:
-        echo(f"\nThe ledger is kept. Try: guard runs --ledger {path}")
+        place = shlex.quote(str(path))
+        echo(f"\nThe ledger is kept. Try: guard report -o report.html --ledger {place}")
 
 
 def _story(ledger: Path) -> None:

@@ -1,5 +1,7 @@
 """The commands that read the ledger. They never make one, and none of them is an access."""
 
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,15 +11,17 @@ from holdout_guard.cli.options import as_json, echo, format_option, ledger_optio
 from holdout_guard.errors import BadInput
 
 _BY_SUFFIX = {
+    ".htm": "html",
+    ".html": "html",
     ".json": "json",
     ".md": "markdown",
     ".markdown": "markdown",
 }
 
 
-@click.command(epilog="Example: guard report titanic -o report.md")
+@click.command(epilog="Example: guard report titanic -o report.html")
 @click.argument("study", required=False)
-@format_option("markdown", "json", default=None)
+@format_option("markdown", "json", "html", default=None)
 @click.option(
     "-o",
     "--output",
@@ -29,21 +33,30 @@ def report(study: str | None, format_: str | None, output: Path | None, ledger: 
     """The stamped report. A ledger's sole study needs no name."""
     from holdout_guard.ledger import witness
     from holdout_guard.ledger.store import Ledger
+    from holdout_guard.report import document, study_page
     from holdout_guard.report.formats import Report
     from holdout_guard.report.model import ReportModel
 
     book = Ledger.open(ledger)
-    made = Report(ReportModel.read(book, study))
+    model = ReportModel.read(book, study)
+    made = Report(model)
     suffix = output.suffix.lower() if output else ""
-    if format_ is None and suffix in (".html", ".htm", ".pdf", ".csv"):
-        raise BadInput(f"No format goes with {suffix}. Use .txt, .md or .json, or give --format.")
+    if format_ is None and suffix in (".pdf", ".csv", ".docx", ".xlsx", ".png"):
+        raise BadInput(
+            f"No format goes with {suffix}. Use .html, .md, .json or .txt, or give --format."
+        )
     format_ = format_ or _BY_SUFFIX.get(suffix, "text")
+    colour = output is None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     renderers: dict[str, Callable[[], str]] = {
-        "text": made.__repr__,
+        "text": lambda: document.as_text(study_page.blocks(model), colour=colour),
+        "html": made.to_html,
         "markdown": made.to_markdown,
         "json": lambda: as_json(made.to_dict()),
     }
-    if output is None:
+    if output is None and format_ == "html":
+        # The page says that it is UTF-8, whatever the encoding of standard output is.
+        click.echo(made.to_html().encode(), nl=False)
+    elif output is None:
         echo(renderers[format_]())
     else:
         save(renderers[format_](), output, (book.path, *witness.files(book.path)))

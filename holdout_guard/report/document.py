@@ -5,14 +5,17 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import click
 from rich.cells import cell_len, set_cell_size
 
+from holdout_guard.phrases import printable as printable
+
 WIDTH = 80
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
 _KEEP_TOGETHER = re.compile(
     r"never viewed|viewed (at least )?(once|twice|\d+ times)|\w+ optimistic"
 )
+_COLOURS = {"error": "red", "warning": "yellow"}
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,12 @@ class Table:
 Block = Heading | Paragraph | Items | Table
 
 
-def printable(text: str) -> str:
-    """With control characters spelt out, so that no name or reason can act on a terminal."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+def as_text(blocks: Iterable[Block], *, colour: bool = False) -> str:
+    def marked(line: str, part: str) -> str:
+        if not colour or not part:
+            return line
+        return line.replace(part, click.style(part, _COLOURS.get(part.split(" ")[0]), bold=True), 1)
 
-
-def as_text(blocks: Iterable[Block]) -> str:
     lines: list[str] = []
     indent, spaced = "", False
     for block in blocks:
@@ -58,13 +61,15 @@ def as_text(blocks: Iterable[Block]) -> str:
         spaced = not isinstance(block, Heading) or block.level == 1
         match block:
             case Heading(text, level):
-                lines += [*_wrap(text), *["=" * min(WIDTH, cell_len(text))] * (level == 1)]
+                lines += [marked(line, line) for line in _wrap(text)]
+                lines += ["=" * min(WIDTH, cell_len(text))] * (level == 1)
                 indent = "  " * (level > 1)
             case Paragraph(text):
                 lines += _wrap(text, indent)
             case Items(items):
                 for label, text in items:
-                    lines += _wrap(f"{label} {text}", indent, indent + "  ")
+                    first, *rest = _wrap(f"{label} {text}", indent, indent + "  ")
+                    lines += [marked(first, label), *rest]
             case Table():
                 lines += _text_table(block)
     return "\n".join(lines)
@@ -94,10 +99,16 @@ def _escape(text: str) -> str:
 def _wrap(text: str, first: str = "", later: str | None = None) -> list[str]:
     # A count is never broken across lines, so that it can be searched for.
     glued = _KEEP_TOGETHER.sub(lambda found: found[0].replace(" ", "\0"), printable(text))
+    # textwrap counts characters, so a wide one gets a filler, and a column in case the two part.
+    filled = "".join("\1" * (cell_len(character) - 1) + character for character in glued)
     lines = textwrap.wrap(
-        glued, WIDTH, initial_indent=first, subsequent_indent=later or first, break_on_hyphens=False
+        filled,
+        WIDTH - (filled != glued),
+        initial_indent=first,
+        subsequent_indent=later or first,
+        break_on_hyphens=False,
     )
-    return [line.replace("\0", " ") for line in lines]
+    return [line.replace("\0", " ").replace("\1", "") for line in lines] or [""]
 
 
 def _text_table(table: Table) -> list[str]:

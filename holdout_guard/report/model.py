@@ -9,10 +9,12 @@ from holdout_guard.audit.reuse import Price, price_of_reuse
 from holdout_guard.audit.verdicts import Verdicts, verdicts
 from holdout_guard.folds import distinguishable
 from holdout_guard.history import HoldoutState, Look, part_of
+from holdout_guard.ledger import chain
 from holdout_guard.ledger.store import Ledger
 from holdout_guard.phrases import accessor
 from holdout_guard.policy import looks_left
 from holdout_guard.ranking import Ranking, RunRecord
+from holdout_guard.records import OutOfFold
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,13 @@ class RunRow:
 class ReportModel:
     case: Case
     receipt: str
+    ledger: Ledger | None = None
+    """For the out-of-fold figures, which only the HTML page shows. A blob never changes."""
 
     @classmethod
     def read(cls, ledger: Ledger, study: str | None) -> "ReportModel":
         with ledger.read() as reader:
-            return cls(Case.read(reader, study), reader.receipt())
+            return cls(Case.read(reader, study), reader.receipt(), ledger)
 
     @cached_property
     def verdicts(self) -> Verdicts:
@@ -69,6 +73,23 @@ class ReportModel:
         """In the order in which they were taken."""
         pairs = [(state, look) for state in self.case.holdouts.values() for look in state.looks]
         return sorted(pairs, key=lambda pair: pair[1].seq)
+
+    @cached_property
+    def leading_run(self) -> RunRecord | None:
+        """The cross-validated run of the estimate's model, or before any look the CV winner."""
+        case = self.case
+        return case.cv_run(case.estimate.look) if case.estimate else case.ranking.winner
+
+    @cached_property
+    def out_of_fold(self) -> OutOfFold | None:
+        """The leading run's, unless the positive class, costs or scale have changed since."""
+        run, problem = self.leading_run, self.case.problem
+        event = next((e for e in reversed(run.recorded) if e.out_of_fold), None) if run else None
+        if not (self.ledger and event and event.out_of_fold):
+            return None
+        pooled = chain.decode(OutOfFold, bytes(self.ledger.blob(event.out_of_fold)))
+        current = all(cv.basis == problem.basis(name) for name, cv in event.scores.items())
+        return pooled if current and pooled.positive == problem.positive else None
 
     @property
     def next_step(self) -> str:

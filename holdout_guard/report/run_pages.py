@@ -1,6 +1,7 @@
 """The ranking of a study's runs, and one run in full."""
 
 import math
+from typing import NamedTuple
 
 from holdout_guard import parameters
 from holdout_guard.audit import model_checks
@@ -17,13 +18,29 @@ _MOST_FOLDS = 50
 _TREE = {True: " (dirty)", False: " (clean)", None: ""}
 
 
+class RankingRow(NamedTuple):
+    place: str
+    id: str
+    name: str
+    mean: str
+    std: str
+    folds: str
+    note: str
+
+
 def ranking_blocks(case: Case, ranking: Ranking, limit: int | None) -> list[Block]:
     rows = run_rows(ranking, limit)
     table = Table(
         ("rank", "id", "run", "CV mean", "std", "folds", ""),
-        [_ranking_row(case, ranking.metric, row) for row in rows],
-        flexible=(2,),
+        [ranking_row(case, ranking.metric, row) for row in rows],
+        flexible=(2, 6),
     )
+    notes = ranking_notes(case, ranking, rows)
+    heading = Heading(f"Runs, ranked by CV {ranking.metric}")
+    return [heading, table, *([Paragraph(notes)] if notes else [])]
+
+
+def ranking_notes(case: Case, ranking: Ranking, rows: list[RunRow]) -> str:
     notes = []
     if any(row.like_winner for row in rows):
         notes.append("~ The folds cannot tell this run from the winner.")
@@ -33,8 +50,7 @@ def ranking_blocks(case: Case, ranking: Ranking, limit: int | None) -> list[Bloc
         )
     if hidden := len(case.runs) - len(rows):
         notes.append(f"`guard runs` lists {counted(hidden, 'run')} more.")
-    heading = Heading(f"Runs, ranked by CV {ranking.metric}")
-    return [heading, table, *([Paragraph(" ".join(notes))] if notes else [])]
+    return " ".join(notes)
 
 
 def looks_of(case: Case, run: RunRecord) -> list[tuple[HoldoutState, Look]]:
@@ -68,7 +84,12 @@ def run_blocks(case: Case, run: RunRecord, pooled: OutOfFold | None) -> list[Blo
             f"Out-of-fold predictions, pooled ({counted(pooled.scores.rows, 'row')}{positive})"
         )
         page += [Heading(heading), *scores.blocks(pooled.scores, pooled.positive)]
-        page += _thresholds(pooled.thresholds) if pooled.thresholds else []
+        if thresholds := pooled.thresholds:
+            page += [
+                Heading("Thresholds, from out-of-fold predictions"),
+                threshold_table(thresholds),
+                Paragraph(best_threshold(thresholds)),
+            ]
     if looks := [_look(case, state, look) for state, look in looks_of(case, run)]:
         page += [Heading("Looks"), Items(looks)]
     for heading, values in (("Parameters", run.params), ("Tags", run.started.tags)):
@@ -78,13 +99,13 @@ def run_blocks(case: Case, run: RunRecord, pooled: OutOfFold | None) -> list[Blo
     return page
 
 
-def _ranking_row(case: Case, metric: str, row: RunRow) -> tuple[str, ...]:
+def ranking_row(case: Case, metric: str, row: RunRow) -> RankingRow:
     run = row.record
     cv = run.cv.get(metric)
     figures = (number(cv.mean), _spread(cv), str(len(cv.folds) or "")) if cv else ("", "", "")
     note = why_unranked(run, case.problem, metric) or ("running" if run.status == "running" else "")
     place = "-" if row.rank is None else f"{row.rank}{' ~' if row.like_winner else ''}"
-    return (place, str(run.id), run.name, *figures, note)
+    return RankingRow(place, str(run.id), run.name, *figures, note)
 
 
 def _spread(cv: FoldScores) -> str:
@@ -137,21 +158,20 @@ def _cross_validation(run: RunRecord) -> list[Block]:
     return [*page, Heading(heading), Items(items)] if items else page
 
 
-def _thresholds(thresholds: TradeOff) -> list[Block]:
+def threshold_table(thresholds: TradeOff) -> Table:
     costed = any(point.mean_cost is not None for point in thresholds.points)
     header = ("threshold", "precision", "recall", "f1", "mean_cost")[: 4 + costed]
     rows = [[number(getattr(point, name)) for name in header] for point in thresholds.points]
+    return Table(header, rows)
+
+
+def best_threshold(thresholds: TradeOff) -> str:
     scale = "probability" if thresholds.on_probability else "decision function"
-    best = (
+    return (
         f"The best threshold for {thresholds.metric} is {thresholds.best.threshold!r}, where it is "
         f"{number(thresholds.best_score)}. A row is called positive if its {scale} is at or above "
         "the threshold. That score chose the threshold, so it is a little too good."
     )
-    return [
-        Heading("Thresholds, from out-of-fold predictions"),
-        Table(header, rows),
-        Paragraph(best),
-    ]
 
 
 def _look(case: Case, state: HoldoutState, look: Look) -> tuple[str, str]:

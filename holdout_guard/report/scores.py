@@ -1,6 +1,13 @@
 """A set of scores in full: the metrics, the confusion matrix and the figures for each class."""
 
-from holdout_guard.confusion import Confusion, confusion_of, largest_share, per_class, undefined
+from holdout_guard.confusion import (
+    ClassFigures,
+    Confusion,
+    confusion_of,
+    largest_share,
+    per_class,
+    undefined,
+)
 from holdout_guard.phrases import number
 from holdout_guard.records import Scores
 from holdout_guard.report.document import WIDTH, Block, Paragraph, Table
@@ -10,15 +17,11 @@ _MOST_CLASSES = 40
 
 def blocks(scores: Scores, positive: int | None) -> list[Block]:
     confusion = confusion_of(scores, positive)
-    notes = dict.fromkeys(undefined(confusion), "undefined (0/0), given as 0")
-    if confusion:
-        notes["accuracy"] = f"the largest class's share is {number(largest_share(confusion))}"
-    rows = [(name, number(value), notes.get(name, "")) for name, value in scores.metrics.items()]
-    found: list[Block] = [Table(("metric", "value", ""), rows, flexible=(0,))]
+    found: list[Block] = [metric_table(scores, confusion)]
     if confusion is None:
         return found
     if confusion.positive is not None:
-        return [*found, _binary(confusion), _classes(confusion)]
+        return [*found, _binary(confusion), class_table(per_class(confusion))]
     if len(confusion.labels) > _MOST_CLASSES:
         return [*found, Paragraph("The JSON format has the figures for each class.")]
     header = ("actual \\ predicted", *map(str, confusion.labels))
@@ -27,7 +30,15 @@ def blocks(scores: Scores, positive: int | None) -> list[Block]:
             (str(a), *map(str, r)) for a, r in zip(confusion.labels, confusion.matrix, strict=True)
         ]
         found.append(Table(header, matrix, flexible=tuple(range(len(header)))))
-    return [*found, _classes(confusion)]
+    return [*found, class_table(per_class(confusion))]
+
+
+def metric_table(scores: Scores, confusion: Confusion | None) -> Table:
+    notes = dict.fromkeys(undefined(confusion), "undefined (0/0), given as 0")
+    if confusion:
+        notes["accuracy"] = f"the largest class's share is {number(largest_share(confusion))}"
+    rows = [(name, number(value), notes.get(name, "")) for name, value in scores.metrics.items()]
+    return Table(("metric", "value", ""), rows, flexible=(0,))
 
 
 def _binary(confusion: Confusion) -> Table:
@@ -49,9 +60,8 @@ def _binary(confusion: Confusion) -> Table:
     return Table(header, rows, flexible=(0,))
 
 
-def _classes(confusion: Confusion) -> Table:
+def class_table(classes: list[ClassFigures]) -> Table:
     rows = [
-        (str(c.label), str(c.rows), *map(number, (c.precision, c.recall, c.f1)))
-        for c in per_class(confusion)
+        (str(c.label), str(c.rows), *map(number, (c.precision, c.recall, c.f1))) for c in classes
     ]
     return Table(("class", "rows", "precision", "recall", "f1"), rows, flexible=(0,))

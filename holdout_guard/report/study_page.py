@@ -4,34 +4,22 @@ from holdout_guard.audit.case import Case
 from holdout_guard.history import HoldoutState, Look
 from holdout_guard.phrases import capitalised, counted, headline, moment, number, title
 from holdout_guard.policy import describe
-from holdout_guard.report import run_pages, scores
+from holdout_guard.report import lead, run_pages, scores
 from holdout_guard.report.document import Block, Heading, Items, Paragraph, Table
 from holdout_guard.report.model import ReportModel
 
 _MOST_RUNS, _MOST_LOOKS = 15, 30
-_ANSWERS = {True: "Yes.", False: "No.", None: "Unknown."}
 
 
 def blocks(model: ReportModel) -> list[Block]:
     case = model.case
-    page: list[Block] = [Heading(_title(case), level=1), *_estimate(model)]
-    if case.estimate:
-        questions = {
-            "Agrees with CV?": model.verdicts.agrees_with_cv,
-            "Beats the baseline?": model.verdicts.beats_baseline,
-            "Meets the goal?": model.verdicts.meets_goal,
-        }
-        page.append(
-            Items([(q, f"{_ANSWERS[v.answer]} {v.evidence}") for q, v in questions.items()])
-        )
-    if (tracker := case.sealed.tracker) and tracker.uncounted:
-        text = f"{', '.join(tracker.uncounted)}. If any is a test score, the count is higher."
-        page.append(Items([("Not counted:", text)]))
-    page.append(Items([("Next:", model.next_step)]))
+    page = _first_screen(model)
     if model.findings:
         items = [(f"{f.severity} {f.code}:", f.message) for f in model.findings]
         page += [Heading("Findings"), Items(items)]
-    page += [Heading("Holdouts"), _holdout_table(model)]
+    page += [Heading("Holdouts"), holdout_table(model)]
+    if others := [("Also:", row.stamp) for row in lead.other_holdouts(model)]:
+        page.append(Items(others))
     for row in model.holdouts:
         if row.price:
             page += [
@@ -48,59 +36,42 @@ def blocks(model: ReportModel) -> list[Block]:
 
 def status_blocks(model: ReportModel) -> list[Block]:
     case = model.case
-    rows = counted(case.sealed.edition.train.rows, "training row")
-    sizes = f"{rows}, {counted(len(case.runs), 'run')}."
     items = [*(("Stamp:", row.stamp) for row in model.holdouts), ("Next:", model.next_step)]
-    return [Heading(_title(case), level=1), Paragraph(sizes), _holdout_table(model), Items(items)]
+    sizes = Paragraph(f"{lead.sizes(case)}.")
+    return [Heading(lead.heading(case), level=1), sizes, holdout_table(model), Items(items)]
 
 
-def _title(case: Case) -> str:
-    problem = case.problem
-    positive = "" if problem.positive is None else f", positive class {problem.positive_label!r}"
-    return f'Study "{case.name}": {case.task or "imported"}, {problem.metric}{positive}'
-
-
-def _holdout_table(model: ReportModel) -> Table:
+def holdout_table(model: ReportModel) -> Table:
     header = ("holdout", "rows", "policy", "looks", "earlier", "replays", "refusals")
     rows = []
     for row in model.holdouts:
         state = row.state
         counts = (state.count, row.earlier_looks, state.replays, state.refusals)
         policy = "retired" if state.retired else describe(state.policy)
-        rows.append((state.spec.name, str(row.rows), policy, *map(str, counts)))
+        size = "unknown" if state.imported else str(row.rows)
+        rows.append((state.spec.name, size, policy, *map(str, counts)))
     return Table(header, rows, flexible=(0,))
 
 
-def _estimate(model: ReportModel) -> list[Block]:
-    case, estimate = model.case, model.case.estimate
-    if estimate is None:
-        return [
-            Paragraph("No estimate yet.", strong=True),
-            *_cv_winner(case),
-            Items([("Stamp:", row.stamp) for row in model.holdouts]),
-        ]
-    source = f"From the {title(estimate.holdout.spec)}"
-    if name := case.run_name(estimate.look):
-        source += f', for the run "{name}"'
-    source += ", since refitted." if estimate.refitted else "."
-    items = [
-        ("Estimate:", f"{headline(case.problem, estimate.scores)}. {source}"),
-        ("Stamp:", case.stamp(estimate.holdout)),
-    ]
-    items += [("Also:", row.stamp) for row in model.holdouts if row.state is not estimate.holdout]
-    return [Items(items)]
+def _first_screen(model: ReportModel) -> list[Block]:
+    """Nothing here grows with the number of holdouts, looks or runs."""
+    case, stamp = model.case, ("Stamp:", lead.holdout(model).stamp)
+    page: list[Block] = [Heading(lead.heading(case), level=1)]
+    if estimate := case.estimate:
+        score = f"{headline(case.problem, estimate.scores)}. {lead.source(case, estimate)}"
+        answers = [(a.question, f"{a.word}. {a.evidence}") for a in lead.answers(model)]
+        page += [Items([("Estimate:", score), stamp]), Items(answers)]
+    else:
+        page.append(Paragraph("No estimate yet.", strong=True))
+        page += [Paragraph(winner)] if (winner := lead.cv_winner(case)) else []
+        page.append(Items([stamp]))
+    items = [("Not counted:", text)] if (text := lead.uncounted(case)) else []
+    return [*page, Items([*items, ("Findings:", lead.tally(model)), ("Next:", model.next_step)])]
 
 
-def _cv_winner(case: Case) -> list[Block]:
-    winner, metric = case.ranking.winner, case.ranking.metric
-    if winner is None:
-        return []
-    cv = winner.cv[metric]
-    text = f'The CV winner is "{winner.name}", with a CV score of {number(cv.mean)} ({metric}).'
-    if optimism := case.cv_optimism:
-        corrected = cv.mean - (optimism if cv.higher_is_better else -optimism)
-        text += f" Corrected for having been chosen, that is {number(corrected)}."
-    return [Paragraph(f"{text} A CV score chooses a model; it is no test score.")]
+def look_numbers(look: Look) -> str:
+    last = look.number + look.event.count - 1
+    return f"{look.number} to {last}" if last > look.number else str(last)
 
 
 def _looks(model: ReportModel) -> list[Block]:
@@ -116,7 +87,6 @@ def _looks(model: ReportModel) -> list[Block]:
 
 def _look(case: Case, state: HoldoutState, look: Look) -> tuple[str, str]:
     event, metric = look.event, case.problem.metric
-    numbers = f"{look.number}" + (f" to {look.number + event.count - 1}" if event.count > 1 else "")
     facts: list[str] = [event.kind]
     if (shown := look.scores(case.problem)) and metric in shown.metrics:
         facts.append(f"{metric} {number(shown.metrics[metric])}")
@@ -126,4 +96,4 @@ def _look(case: Case, state: HoldoutState, look: Look) -> tuple[str, str]:
         facts.append(f'through the study "{look.study}"')
     facts.append(f"by {look.who} at {moment(look.at)}")
     reason = f": {event.reason}" if event.reason else ""
-    return f"{state.spec.name} {numbers}:", ", ".join(facts) + reason
+    return f"{state.spec.name} {look_numbers(look)}:", ", ".join(facts) + reason

@@ -1,0 +1,56 @@
+"""Compact HTML for notebooks.
+
+Styles are inline and colours are the notebook's own, so a card changes nothing round it and reads
+in any theme. Only `card` takes HTML; every other function takes text.
+"""
+
+import html
+from collections.abc import Sequence
+
+from holdout_guard.phrases import printable
+
+_RULE = "1px solid rgba(128,128,128,.45)"
+
+
+def card(*parts: str) -> str:
+    # The classes stop Jupyter from reading the dollar signs in a name as mathematics.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore" style="max-width:46em;padding:.6em 1em;'
+        f'border:{_RULE};border-radius:8px;line-height:1.45;overflow-wrap:anywhere">'
+        f"{''.join(parts)}</div>"
+    )
+
+
+def lead(text: str) -> str:
+    return _element("div", "margin:.2em 0;font-size:1.2em;font-weight:600", text)
+
+
+def stamp(text: str) -> str:
+    style = "display:inline-block;margin:.3em 0;padding:.2em .7em;border:3px double;font-weight:600"
+    return _element("div", f"{style};border-radius:6px", text)
+
+
+def line(text: str, label: str = "") -> str:
+    start = f"<b>{_escaped(label)}</b> " if label else ""
+    return f'<div style="margin:.25em 0">{start}{_escaped(text)}</div>'
+
+
+def aside(text: str) -> str:
+    return _element("div", "margin:.25em 0;font-size:.9em;opacity:.8", text)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    style = f"padding:.15em .6em;text-align:left;border-bottom:{_RULE}"
+    lines = [
+        f"<tr>{''.join(_element(tag, style, cell) for cell in row)}</tr>"
+        for tag, row in (("th", header), *(("td", row) for row in rows))
+    ]
+    return f'<table style="margin:.5em 0;border-collapse:collapse">{"".join(lines)}</table>'
+
+
+def _element(tag: str, style: str, text: str) -> str:
+    return f'<{tag} style="{style}">{_escaped(text)}</{tag}>'
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))

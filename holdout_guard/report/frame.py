@@ -1,0 +1,25 @@
+"""The ranking as a DataFrame. No other part of a report needs pandas."""
+
+import pandas as pd
+
+from holdout_guard import parameters
+from holdout_guard.ranking import Ranking
+from holdout_guard.report.model import run_rows
+
+
+def runs(ranking: Ranking) -> pd.DataFrame:
+    rows = run_rows(ranking)
+    records = [row.record for row in rows]
+    facts = [(row.rank, row.record.id, row.record.name, row.record.status) for row in rows]
+    scores = [
+        {f"{name}_{key}": getattr(cv, key) for name, cv in r.cv.items() for key in ("mean", "std")}
+        for r in records
+    ]
+    params = [{f"param_{k}": parameters.restore(v) for k, v in r.params.items()} for r in records]
+    parts = [
+        pd.DataFrame(facts, columns=["rank", "id", "name", "status"]).astype({"rank": "Int64"}),
+        pd.DataFrame(scores),
+        # As objects first, so that a gap does not turn a whole number into a float.
+        pd.DataFrame(params, dtype=object).infer_objects(),
+    ]
+    return pd.concat(parts, axis=1)
