@@ -16,10 +16,15 @@ def runs(ranking: Ranking) -> pd.DataFrame:
         for r in records
     ]
     params = [{f"param_{k}": parameters.restore(v) for k, v in r.params.items()} for r in records]
+    names = dict.fromkeys(name for each in params for name in each)
     parts = [
         pd.DataFrame(facts, columns=["rank", "id", "name", "status"]).astype({"rank": "Int64"}),
         pd.DataFrame(scores),
-        # As objects first, so that a gap does not turn a whole number into a float.
-        pd.DataFrame(params, dtype=object).infer_objects(),
+        pd.DataFrame({name: _column([each.get(name) for each in params]) for name in names}),
     ]
     return pd.concat(parts, axis=1)
+
+
+def _column(values: list[object]) -> pd.Series:
+    """A mix of types stays as it is: to an estimator, 1 and 1.0 can mean different things."""
+    return pd.Series(values, dtype=object if len(set(map(type, values))) > 1 else None)

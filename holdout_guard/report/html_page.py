@@ -17,28 +17,30 @@ from holdout_guard.report.model import HoldoutRow, ReportModel
 from holdout_guard.report.run_plot import run_plot
 from holdout_guard.stamp import USED_UP
 
-_MOST_LOOKS = 25
-_COUNT = re.compile(r" (never|viewed at least|viewed) (\w+)( times)?")
+_MOST_LOOKS = 15
+_COUNT = re.compile(r" (never|viewed at least|viewed) (\w+)(?: (times))?")
 
 
 @dataclass(frozen=True)
 class Seal:
-    """The stamp's count in three lines, such as "viewed", "12" and "times"."""
+    """The stamp's count in three parts, such as "viewed", "12" and "times"."""
 
     words: tuple[str, ...]
     tone: Literal["plain", "good", "warning", "error"]
 
 
 def render(model: ReportModel) -> str:
-    case, pooled = model.case, model.out_of_fold
+    case = model.case
+    pooled_run, pooled = model.out_of_fold or (None, None)
     return _template().render(
         model=model,
         case=case,
         problem=case.problem,
         estimate=case.estimate,
         pooled=pooled,
+        pooled_run=pooled_run,
         residuals=getattr(pooled, "residuals", ()),
-        plot=run_plot(model) if case.runs else None,
+        plot=run_plot(model) if any(run.cv for run in case.runs) else None,
         seal=functools.partial(_seal, model),
         listed_looks=functools.partial(_listed_looks, model),
     )
@@ -82,7 +84,8 @@ def _seal(model: ReportModel, row: HoldoutRow) -> Seal:
     name = phrases.capitalised(phrases.title(row.state.spec))
     count = _COUNT.match(row.stamp, len(name))
     assert count is not None
-    words = tuple(word.strip() for word in count.groups(""))
+    # "At least" takes a line of its own.
+    words = (count[1].replace("at least", "at\xa0least"), count[2], count[3] or "")
     looks = model.case.total_looks(row.state)
     doubted = row is lead.holdout(model) and any(f.severity == "error" for f in model.findings)
     if doubted or looks >= USED_UP:

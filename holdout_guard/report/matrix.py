@@ -7,7 +7,7 @@ from holdout_guard.problem import Problem
 from holdout_guard.report.document import Table
 from holdout_guard.report.scores import class_table
 
-MOST_CLASSES = 20
+MOST_CLASSES, LISTED = 20, 10
 _BINARY = {
     (True, True): "true positive",
     (True, False): "false negative (type II)",
@@ -51,7 +51,7 @@ def mistakes(confusion: Confusion) -> Table:
         for predicted, count in zip(confusion.labels, row, strict=True)
         if count and predicted != actual
     ]
-    commonest = sorted(cells, key=lambda cell: -cell[0])[:MOST_CLASSES]
+    commonest = sorted(cells, key=lambda cell: -cell[0])[:LISTED]
     rows = [(str(actual), str(predicted), str(count)) for count, actual, predicted in commonest]
     return Table(("actual", "predicted", "rows"), rows, flexible=(0, 1))
 
@@ -60,5 +60,5 @@ def classes(confusion: Confusion) -> Table:
     """All of them, or of too many those with the lowest f1."""
     figures = per_class(confusion)
     if len(figures) > MOST_CLASSES:
-        figures.sort(key=lambda each: (each.f1 is None, each.f1, -each.rows))
-    return class_table(figures[:MOST_CLASSES])
+        figures = sorted(figures, key=lambda each: (each.f1 is None, each.f1, -each.rows))[:LISTED]
+    return class_table(figures)

@@ -81,11 +81,23 @@ class ReportModel:
         return case.cv_run(case.estimate.look) if case.estimate else case.ranking.winner
 
     @cached_property
-    def out_of_fold(self) -> OutOfFold | None:
-        """The leading run's, unless the positive class, costs or scale have changed since."""
-        run, problem = self.leading_run, self.case.problem
-        event = next((e for e in reversed(run.recorded) if e.out_of_fold), None) if run else None
-        if not (self.ledger and event and event.out_of_fold):
+    def out_of_fold(self) -> tuple[RunRecord, OutOfFold] | None:
+        """The leading run's, or where a search kept none, those of a run of the same model."""
+        case, leading = self.case, self.leading_run
+        if leading is None:
+            return None
+        inputs = case.estimate.look.event.inputs if case.estimate else None
+        alike = case.books[case.name].of_model(case.sealed.split.id, leading.model, inputs)
+        found = ((run, self._pooled(run)) for run in (leading, alike) if run)
+        return next(((run, pooled) for run, pooled in found if pooled), None)
+
+    def _pooled(self, run: RunRecord) -> OutOfFold | None:
+        """None too if the positive class, the costs or the target's scale have changed since."""
+        problem = self.case.problem
+        event = next((event for event in reversed(run.recorded) if event.out_of_fold), None)
+        # Another split's training rows may be sealed in this one.
+        same_split = run.started.split == self.case.sealed.split.id
+        if not (self.ledger and same_split and event and event.out_of_fold):
             return None
         pooled = chain.decode(OutOfFold, bytes(self.ledger.blob(event.out_of_fold)))
         current = all(cv.basis == problem.basis(name) for name, cv in event.scores.items())

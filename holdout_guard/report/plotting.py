@@ -45,7 +45,11 @@ class Axis:
     def labels(self) -> list[tuple[int, str]]:
         largest = max(map(abs, self.ticks))
         size, unit = next((u for u in _UNITS if 10 * u[0] <= largest < 1e12), (1, ""))
-        return [(self.at(t), f"{t / size:.7g}{unit}" if t else "0") for t in self.ticks]
+        texts = [f"{tick / size:.7g}" for tick in self.ticks]
+        if not any("e" in text for text in texts):
+            decimals = max(len(text.partition(".")[2]) for text in texts)
+            texts = [f"{tick / size:.{decimals}f}" for tick in self.ticks]
+        return [(self.at(tick), text + unit) for tick, text in zip(self.ticks, texts, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,18 @@
 """The runs on the HTML page: each one's fold scores, with the holdout's score beside them."""
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 
-from holdout_guard import parameters
 from holdout_guard.audit.case import Estimate
-from holdout_guard.phrases import counted, shortened
-from holdout_guard.ranking import RunRecord
+from holdout_guard.phrases import counted
 from holdout_guard.records import FoldScores
 from holdout_guard.report import run_pages
 from holdout_guard.report.model import ReportModel, RunRow, run_rows
 from holdout_guard.report.plotting import Axis, Chart, Plane, Series, spread_over
+from holdout_guard.report.settings import varied_parameters
 
-_MOST_RUNS, _MOST_FOLDS, _MOST_RANKS, _MOST_SETTINGS = 20, 25, 200, 4
+_MOST_RUNS, _MOST_UNRANKED = 20, 5
+_MOST_FOLDS, _MOST_RANKS = 25, 200
 _REACH = 30
 """An axis reaches this many times the leading scores' range, so a diverged run hides no other."""
 
@@ -54,7 +53,7 @@ def run_plot(model: ReportModel) -> RunPlot:
     core = [*held, *(_values(ranking.winner.cv[metric]) if ranking.winner else [])]
     near = _near(core, values)
     axis = Axis.over([*held, *near])
-    settings = _settings([row.record for row in rows])
+    settings = varied_parameters([row.record for row in rows])
     strips = []
     for row in rows:
         run, cv = row.record, drawn.get(row.record.id)
@@ -83,8 +82,9 @@ def _rows(model: ReportModel) -> list[RunRow]:
     ranking, leading = model.case.ranking, model.leading_run
     places = enumerate((*ranking.ranked, *ranking.unranked), start=1)
     place = next((place for place, run in places if run is leading), 0)
-    rows = run_rows(ranking, max(place, _MOST_RUNS))
-    return rows[:_MOST_RUNS] + rows[_MOST_RUNS:][-1:]
+    most = min(_MOST_RUNS, len(ranking.ranked) + _MOST_UNRANKED)
+    rows = run_rows(ranking, max(place, most))
+    return rows[:most] + rows[most:][-1:]
 
 
 def _values(cv: FoldScores) -> list[float]:
@@ -99,29 +99,6 @@ def _near(core: list[float], values: list[float]) -> list[float]:
     return [value for value in values if low - reach <= value <= high + reach]
 
 
-def _settings(runs: list[RunRecord]) -> dict[int, str]:
-    """For each run, the parameters that tell it from other runs of its kind."""
-
-    def kind(run: RunRecord) -> tuple[str, ...]:
-        return (run.model.name if run.model else "", *sorted(run.params))
-
-    texts = {r.id: {k: repr(parameters.restore(v)) for k, v in r.params.items()} for r in runs}
-    seen: dict[tuple[object, str], set[str]] = defaultdict(set)
-    for run in runs:
-        for name, text in texts[run.id].items():
-            seen[kind(run), name].add(text)
-    settings = {}
-    for run in runs:
-        varied = [
-            shortened(f"{name}={text}", 48)
-            for name, text in texts[run.id].items()
-            if len(seen[kind(run), name]) > 1
-        ]
-        more = [f"{len(varied) - _MOST_SETTINGS} more"] * (len(varied) > _MOST_SETTINGS)
-        settings[run.id] = ", ".join([*varied[:_MOST_SETTINGS], *more])
-    return settings
-
-
 def _overview(model: ReportModel, core: list[float]) -> Chart | None:
     """Every ranked run, where there are too many for a strip each."""
     ranking = model.case.ranking
@@ -133,8 +110,9 @@ def _overview(model: ReportModel, core: list[float]) -> Chart | None:
     plane = Plane(Axis.over(ranks, whole=True), y, "rank", f"CV {ranking.metric}")
     scores = [(rank, cv) for rank, cv in scores if y.low <= cv.mean <= y.high]
     ranges = (plane.line([(r, min(cv.folds)), (r, max(cv.folds))]) for r, cv in scores if cv.folds)
+    some = f", of {len(ranks)} evenly spaced runs" * (len(ranks) < len(ranking.ranked))
     series = [
-        Series("line faint", "".join(ranges), "lowest to highest fold"),
+        Series("line faint", "".join(ranges), f"lowest to highest fold{some}"),
         Series("line", plane.line((rank, cv.mean) for rank, cv in scores), "CV mean"),
     ]
     return Chart(

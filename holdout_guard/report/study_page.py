@@ -17,7 +17,7 @@ def blocks(model: ReportModel) -> list[Block]:
     if model.findings:
         items = [(f"{f.severity} {f.code}:", f.message) for f in model.findings]
         page += [Heading("Findings"), Items(items)]
-    page += [Heading("Holdouts"), holdout_table(model)]
+    page += [Heading("Holdouts"), _holdout_table(model)]
     if others := [("Also:", row.stamp) for row in lead.other_holdouts(model)]:
         page.append(Items(others))
     for row in model.holdouts:
@@ -38,19 +38,22 @@ def status_blocks(model: ReportModel) -> list[Block]:
     case = model.case
     items = [*(("Stamp:", row.stamp) for row in model.holdouts), ("Next:", model.next_step)]
     sizes = Paragraph(f"{lead.sizes(case)}.")
-    return [Heading(lead.heading(case), level=1), sizes, holdout_table(model), Items(items)]
+    return [Heading(lead.heading(case), level=1), sizes, _holdout_table(model), Items(items)]
 
 
-def holdout_table(model: ReportModel) -> Table:
+def _holdout_table(model: ReportModel) -> Table:
     header = ("holdout", "rows", "policy", "looks", "earlier", "replays", "refusals")
     rows = []
     for row in model.holdouts:
         state = row.state
         counts = (state.count, row.earlier_looks, state.replays, state.refusals)
-        policy = "retired" if state.retired else describe(state.policy)
         size = "unknown" if state.imported else str(row.rows)
-        rows.append((state.spec.name, size, policy, *map(str, counts)))
+        rows.append((state.spec.name, size, policy_of(state), *map(str, counts)))
     return Table(header, rows, flexible=(0,))
+
+
+def policy_of(state: HoldoutState) -> str:
+    return "retired" if state.retired else describe(state.policy)
 
 
 def _first_screen(model: ReportModel) -> list[Block]:

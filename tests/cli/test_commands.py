@@ -1,11 +1,14 @@
 import csv
 import io
 import json
+import os
 import subprocess
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -64,6 +67,32 @@ def test_a_report_file_takes_its_format_from_its_name_and_never_replaces_the_led
     assert "its witness" in guard("report", "-o", ".guard/witness.jsonl", code=2).stderr
     assert "No format goes with" in guard("report", "-o", "r.pdf", code=2).stderr
     assert "Cannot write" in guard("report", "-o", "absent/r.md", code=2).stderr
+
+
+def test_the_html_page_goes_to_a_file_by_its_name_or_to_standard_output(guard, study):
+    page = study.report().to_html()
+    assert guard("report", "--format", "html").stdout == page
+    for name in ("r.html", "r.HTM"):
+        guard("report", "-o", name)
+        assert Path(name).read_text(encoding="utf-8") == page
+    guard("report", "--format", "text", "-o", "r.html")
+    assert Path("r.html").read_text(encoding="utf-8") == f"{study.report()}\n"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+def test_the_report_has_colour_on_a_terminal_alone(study, monkeypatch, no_color, coloured):
+    monkeypatch.setenv("NO_COLOR", no_color)
+    ours, theirs = os.openpty()
+    received = b""
+    with subprocess.Popen([sys.executable, "-m", "holdout_guard", "report"], stdout=theirs):
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # The end, on Linux.
+            while chunk := terminal.read(4096):
+                received += chunk
+    text = received.decode()
+    assert ("\x1b[1mStamp:" in text) == coloured
+    assert click.unstyle(text).splitlines() == str(study.report()).splitlines()
 
 
 def test_status_gives_the_looks_and_the_next_step(guard, study):
@@ -136,7 +165,7 @@ def test_reading_needs_none_of_the_heavy_libraries(study):
         from holdout_guard.cli import main
         for command in (["report"], ["status"], ["runs"], ["show", "1"]):
             main(command, standalone_mode=False)
-        heavy = {"numpy", "pandas", "scipy", "sklearn", "alembic"} & set(sys.modules)
+        heavy = {"numpy", "pandas", "scipy", "sklearn", "alembic", "jinja2"} & set(sys.modules)
         sys.exit(", ".join(heavy) or 0)
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
