@@ -82,8 +82,11 @@ class ReportModel:
 
     @cached_property
     def out_of_fold(self) -> tuple[RunRecord, OutOfFold] | None:
-        """The leading run's, or where a search kept none, those of a run of the same model."""
-        case, leading = self.case, self.leading_run
+        """The leading run's, or else the CV winner's.
+
+        Where a search kept none, another run of the same model may have them.
+        """
+        case, leading = self.case, self.leading_run or self.case.ranking.winner
         if leading is None:
             return None
         inputs = case.estimate.look.event.inputs if case.estimate else None

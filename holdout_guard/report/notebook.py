@@ -39,7 +39,7 @@ def _opening(model: ReportModel) -> list[str]:
         score, source = "No estimate yet.", lead.cv_winner(case) or ""
     uncounted = lead.uncounted(case)
     return [
-        cards.aside(f"{lead.heading(case)}. {lead.sizes(case)}."),
+        cards.aside(f"{lead.heading(case)} ({lead.sizes(case)})"),
         cards.lead(score),
         cards.stamp(lead.holdout(model).stamp),
         cards.line(source),

@@ -1,12 +1,15 @@
 """The parameters that tell a run from others of its kind, in a line."""
 
+import re
 from collections import defaultdict
 
 from holdout_guard import parameters
 from holdout_guard.phrases import shortened
 from holdout_guard.ranking import RunRecord
 
-_MOST_PARAMETERS, _LONGEST = 4, 40
+_MOST_PARAMETERS, _LONGEST = 4, 48
+_DESCRIBED = re.compile(r"\w#[0-9a-f]{8}")
+"""How a nested estimator is stored: its class, and a digest of its parameters."""
 
 
 def varied_parameters(runs: list[RunRecord]) -> dict[int, str]:
@@ -23,13 +26,15 @@ def varied_parameters(runs: list[RunRecord]) -> dict[int, str]:
 
 
 def _line(params: dict[str, object]) -> str:
-    texts = [_setting(name, parameters.restore(value)) for name, value in params.items()]
+    # A pipeline's steps differ whenever a parameter within them does, and that one says more.
+    telling = {k: v for k, v in params.items() if not _DESCRIBED.search(repr(v))} or params
+    ends = {name.rpartition("__")[2]: value for name, value in telling.items()}
+    texts = [_setting(*pair) for pair in (ends if len(ends) == len(telling) else telling).items()]
     more = len(texts) - _MOST_PARAMETERS
     return ", ".join(texts[:_MOST_PARAMETERS]) + f" and {more} more" * (more > 0)
 
 
-def _setting(name: str, value: object) -> str:
+def _setting(name: str, stored: object) -> str:
+    value = parameters.restore(stored)
     text = repr(float(f"{value:.4g}") if isinstance(value, float) else value)
-    # The end of a nested name says most.
-    name = name if len(name) <= _LONGEST else ".." + name[2 - _LONGEST :]
-    return f"{name}={shortened(text, _LONGEST)}"
+    return f"{shortened(name, _LONGEST)}={shortened(text, _LONGEST)}"

@@ -87,7 +87,7 @@ def test_the_report_has_colour_on_a_terminal_alone(study, monkeypatch, no_color,
     received = b""
     with subprocess.Popen([sys.executable, "-m", "holdout_guard", "report"], stdout=theirs):
         os.close(theirs)
-        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # The end, on Linux.
+        with os.fdopen(ours, "rb", buffering=0) as terminal, suppress(OSError):  # Linux's end.
             while chunk := terminal.read(4096):
                 received += chunk
     text = received.decode()

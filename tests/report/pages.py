@@ -68,5 +68,5 @@ def drawn(figure, style):
     *labels, _title = figure.iter("text")
     x = scale([label for label in labels if label.get("text-anchor") == "middle"], "x")
     y = scale([label for label in labels if label.get("text-anchor") == "end"], "y")
-    points = corners(figure, style)
+    points = corners(figure.find("div"), style)
     return x(points[:, 0]), y(points[:, 1])

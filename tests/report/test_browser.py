@@ -16,7 +16,7 @@ _LEAST_CONTRAST = """() => {
         return surface(element.parentElement).map((c, i) => c + alpha * ([r, g, b][i] - c));
     };
     const linear = c => c <= 10 ? c / 3294 : ((c / 255 + 0.055) / 1.055) ** 2.4;
-    const light = ([r, g, b]) => 0.2126 * linear(r) + 0.7152 * linear(g) + 0.0722 * linear(b) + 0.05;
+    const light = ([r, g, b]) => .2126 * linear(r) + .7152 * linear(g) + .0722 * linear(b) + .05;
     const hasText = e => [...e.childNodes].some(node => node.nodeType == 3 && node.data.trim());
     return Math.min(...[...document.querySelectorAll("body *")].filter(hasText).map(element => {
         const style = getComputedStyle(element);

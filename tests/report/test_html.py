@@ -5,6 +5,8 @@ import pytest
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from tests.cases import fitted, people, quietly, seal, tree, with_confusion
 from tests.report import studies
@@ -60,6 +62,14 @@ def test_the_folds_and_the_holdouts_score_lie_where_the_axis_says(report_of):
         "logistic the estimate's model",
         "tree-3 max_depth=3",
     ]
+
+
+def test_a_pipeline_is_told_from_its_like_by_the_parameter_that_differs():
+    study = seal()
+    for depth in (1, 3):
+        study.run("piped").cross_validate(make_pipeline(StandardScaler(), tree(depth)), cv=2)
+    rows = cells(section(page_of(study), "Runs").find("table"))[1:]
+    assert {row[1] for row in rows} == {"piped max_depth=1", "piped max_depth=3"}
 
 
 def test_a_diverged_run_and_a_missing_fold_leave_the_axis_legible(report_of):
@@ -173,6 +183,11 @@ def test_before_a_look_the_page_has_only_the_training_rows_matrix(report_of):
     (matrix,) = page.iterfind(".//*[@class='matrix']")
     assert matrix in section(page, "Out-of-fold").iter()
     assert sum(int(cell.split()[0]) for row in cells(matrix)[2:] for cell in row[1:]) == 350
+
+
+def test_a_scored_model_without_cv_leaves_the_thresholds_to_the_cv_winner(report_of):
+    pooled = section(parse(report_of("reused").to_html()), "Out-of-fold")
+    assert 'From the cross-validation of "tree"' in text_of(pooled)
 
 
 def test_a_search_has_thresholds_once_its_model_is_cross_validated():
