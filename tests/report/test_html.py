@@ -112,7 +112,7 @@ def test_of_5000_runs_the_best_and_the_estimates_are_listed_and_the_rest_drawn(r
 def test_the_looks_are_drawn_in_order_with_the_corrected_score(report_of):
     record = report_of("reused").to_dict()
     holdouts = section(parse(report_of("reused").to_html()), "Holdouts")
-    figure, best = holdouts.find("figure"), record["holdouts"][0]["best"]
+    figure, best = holdouts.find(".//figure"), record["holdouts"][0]["best"]
     scores = {look["number"]: look["metrics"].get("accuracy") for look in record["looks"]}
     numbers, values = drawn(figure, "dot")
     assert len(numbers) > 35
@@ -120,17 +120,17 @@ def test_the_looks_are_drawn_in_order_with_the_corrected_score(report_of):
     assert drawn(figure, "line dashed")[1] == approx([best["corrected"]] * 2)
     assert drawn(figure, "mark large")[1] == approx([best["score"]])
     assert drawn(figure, "line gap")[0].round().tolist() == [41, 340]
-    listed = [row[0] for row in cells(holdouts.find("table"))[1:]]
+    listed = [row[0] for row in cells(holdouts.find(".//table"))[1:]]
     assert listed == ["1", *map(str, range(28, 41)), "41 to 340"]
     assert "26 looks more" in text_of(holdouts)
 
 
 def test_for_a_loss_the_best_look_is_the_lowest_and_other_kinds_are_named(report_of):
     holdouts = section(parse(report_of("every_kind_of_look").to_html()), "Holdouts")
-    figure = holdouts.find("figure")
+    figure = holdouts.find(".//figure")
     assert drawn(figure, "dot square")[1] == approx([0.5])
     assert drawn(figure, "line faint")[1][-1] == approx(min(drawn(figure, "dot")[1]))
-    assert [row[:3] for row in cells(holdouts.find("table"))[1:3]] == [
+    assert [row[:3] for row in cells(holdouts.find(".//table"))[1:3]] == [
         ["1 to 2", "none", "declared a peek"],
         ["3", "0.500", "opened self-reported error analysis"],
     ]
