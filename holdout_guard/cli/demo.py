@@ -24,19 +24,20 @@ def demo(folder: Path | None, ledger: str | None) -> None:
     from holdout_guard.ledger.store import Ledger
 
     with tempfile.TemporaryDirectory() as scratch, witness.scratch_state(Path(scratch)):
-        path = locate(ledger or (folder or Path(scratch)) / FOLDER / "ledger.db")
+        location = ledger or (folder or Path(scratch)) / FOLDER / "ledger.db"
+        path = locate(location)
         found = Ledger.find(path)
         if found and set(found.history().seals) - {"demo"}:
             raise BadInput(f"The ledger at {path} holds real studies. Give the demo a new folder.")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", GuardWarning)  # The results' stamps say the same.
-            _story(path)
+            _story(location)
     if folder or ledger:
         place = shlex.quote(str(path))
         echo(f"\nThe ledger is kept. Try: guard report -o report.html --ledger {place}")
 
 
-def _story(ledger: Path) -> None:
+def _story(ledger: str | Path) -> None:
     from sklearn.datasets import load_breast_cancer
     from sklearn.linear_model import LogisticRegression
     from sklearn.neighbors import KNeighborsClassifier

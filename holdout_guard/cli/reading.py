@@ -59,7 +59,8 @@ def report(study: str | None, format_: str | None, output: Path | None, ledger: 
     elif output is None:
         echo(renderers[format_]())
     else:
-        save(renderers[format_](), output, (book.path, *witness.files(book.path)))
+        records = [p for p in (book.path, *witness.files(book.path)) if isinstance(p, Path)]
+        save(renderers[format_](), output, records)
         click.echo(f"Wrote {output}", err=True)
 
 

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from click.testing import CliRunner
 from sklearn.datasets import load_diabetes
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -14,9 +16,8 @@ from sklearn.neighbors import KNeighborsClassifier
 import holdout_guard as hg
 from holdout_guard import events as ev
 from holdout_guard import records
-from holdout_guard.ledger.location import locate
+from holdout_guard.cli import main
 from holdout_guard.ledger.store import Ledger
-from holdout_guard.problem import Problem
 from tests.cases import fitted, guesses, people, seal, tree
 
 HOSTILE = '</title></svg><script>alert(1)</script><img src=x> {{7*7}} "$a$" &amp; \u202e\x1b[31m'
@@ -43,11 +44,11 @@ def clean():
     return study
 
 
-def reused(looks=40):
+def reused():
     study = seal(policy="counted", goal=0.7)
     study.run("tree").cross_validate(tree())
     X = study.test.features()
-    for seed in range(looks):
+    for seed in range(20):
         flipped = np.random.default_rng(seed).random(len(X)) < 0.15
         study.test.score(((X.a + X.b > 0.4) ^ flipped) * 1, run=f"try-{seed}", reason="tuning")
     study.test.declare(looks=300, reason="an old notebook")
@@ -137,23 +138,10 @@ def many_runs(count=5000):
 
 
 def imported():
-    """As another tracker's records arrive: no rows, no folds, no intervals and no times."""
-    problem, nothing = Problem("regression", "word_error_rate"), records.Part(0, "", "", "")
-    spec = records.HoldoutSpec("h", "test", "test", records.Policy("counted"), 0, "")
-    split = records.Split("p", "p", records.Plan(0, None, None, False, True), 0, (spec,))
-    edition = records.Edition("", records.Columns(), nothing, {"test": nothing})
-    tracker = records.Tracker("csv", "runs.csv", uncounted=("eval_score",))
-    with Ledger.create(locate(None)).write("speech") as writer:
-        writer.append(ev.Sealed(split, edition, problem, tracker))
-        for id_, score in enumerate((0.31, 0.27, 0.29), start=1):
-            past = records.Provenance(str(id_), None, records.Origin("unknown", ""))
-            cv = records.FoldScores((), False, summary=(score + 0.02, math.nan))
-            writer.append(ev.RunStarted(f"model-{id_}", "p", provenance=past), id_)
-            writer.append(ev.CvRecorded({problem.metric: cv}), id_)
-            writer.append(ev.RunEnded("finished"), id_)
-            look = writer.append(ev.Looked("h", "imported", None, run=id_, provenance=past))
-            scores = records.Scores(0, {problem.metric: score}, self_reported=True)
-            writer.append(ev.Scored("h", look.seq, problem, scores))
+    """No rows, folds, intervals or times, and a metric that is not built in."""
+    lines = [f"model-{n},{wer + 0.02:.2f},{wer},0.5" for n, wer in enumerate((0.31, 0.27, 0.29))]
+    Path("speech.csv").write_text("\n".join(["name,cv_wer,test_wer,score", *lines]))
+    CliRunner().invoke(main, ["import", "speech.csv"], catch_exceptions=False)
     return hg.load("speech")
 
 

@@ -29,7 +29,7 @@ def approx(values):
         ("hostile", "viewed twice", "warning"),
         ("self_reported", "viewed at least once", "warning"),
         ("imported", "viewed at least 3 times", "warning"),
-        ("reused", "viewed 340 times", "error"),
+        ("reused", "viewed 320 times", "error"),
         ("every_kind_of_look", "viewed once", "good"),
     ],
 )
@@ -115,14 +115,14 @@ def test_the_looks_are_drawn_in_order_with_the_corrected_score(report_of):
     figure, best = holdouts.find(".//figure"), record["holdouts"][0]["best"]
     scores = {look["number"]: look["metrics"].get("accuracy") for look in record["looks"]}
     numbers, values = drawn(figure, "dot")
-    assert len(numbers) > 35
+    assert len(numbers) > 17
     assert values == approx([scores[round(number)] for number in numbers])
     assert drawn(figure, "line dashed")[1] == approx([best["corrected"]] * 2)
     assert drawn(figure, "mark large")[1] == approx([best["score"]])
-    assert drawn(figure, "line gap")[0].round().tolist() == [41, 340]
+    assert drawn(figure, "line gap")[0].round().tolist() == [21, 320]
     listed = [row[0] for row in cells(holdouts.find(".//table"))[1:]]
-    assert listed == ["1", *map(str, range(28, 41)), "41 to 340"]
-    assert "26 looks more" in text_of(holdouts)
+    assert listed == [*map(str, sorted({1, best["look"], *range(8, 21)})), "21 to 320"]
+    assert f"{21 - len(listed)} looks more" in text_of(holdouts)
 
 
 def test_for_a_loss_the_best_look_is_the_lowest_and_other_kinds_are_named(report_of):
