@@ -46,7 +46,8 @@ def test_every_public_name_has_an_entry(name):
 )
 def test_every_link_leads_somewhere(path):
     for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page(path)):
-        headings = re.findall(r"^#+ (.*)", page(path.parent / target), re.MULTILINE)
+        text = (path.parent / target).read_text(encoding="utf-8", errors="replace")
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert anchor in [
             "",
             *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings),

@@ -31,7 +31,6 @@ _BY_SUFFIX = {
 @ledger_option
 def report(study: str | None, format_: str | None, output: Path | None, ledger: str | None) -> None:
     """The stamped report. A ledger's sole study needs no name."""
-    from holdout_guard.ledger import witness
     from holdout_guard.ledger.store import Ledger
     from holdout_guard.report import document, study_page
     from holdout_guard.report.formats import Report
@@ -59,8 +58,7 @@ def report(study: str | None, format_: str | None, output: Path | None, ledger: 
     elif output is None:
         echo(renderers[format_]())
     else:
-        records = [p for p in (book.path, *witness.files(book.path)) if isinstance(p, Path)]
-        save(renderers[format_](), output, records)
+        save(renderers[format_](), output, book.files)
         click.echo(f"Wrote {output}", err=True)
 
 

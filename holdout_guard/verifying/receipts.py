@@ -83,7 +83,7 @@ def _as_it_may_have_been(
     lost = list({line.token: line for line in lines if line.token in tokens}.values())
     for known in range(len(lost) + 1):
         with ledger.read_as_of(receipt.seq, lost[:known]) as reader:
-            yield ReportModel(Case.read(reader, study), str(receipt))
+            yield ReportModel(Case.read(reader, study), str(receipt), ledger)
 
 
 def _words(text: str) -> str:
@@ -117,7 +117,8 @@ def _falsehood(saved: Saved, model: ReportModel) -> str | None:
     elif saved.format == "html":
         page = _rendered(model, saved).fields
         same_score, same_stamp = (
-            saved.fields.get(id_) == page.get(id_) for id_ in ("score", "stamp")
+            _picked(saved.fields, ids) == _picked(page, ids)
+            for ids in (("score", "grounds"), ("stamp", "seal"))
         )
     else:
         page_words = _rendered(model, saved).words
@@ -126,6 +127,7 @@ def _falsehood(saved: Saved, model: ReportModel) -> str | None:
             _follows(saved.words, page_words, label, _words(text))
             for label, text in (lead, ("Stamp:", stamp))
         )
+    if saved.format != "json":
         same_stamp &= all(_words(each) in saved.words for each in stamps)
     if not same_score:
         return f"its headline is not what the ledger held: {score or 'no estimate'}."
@@ -149,7 +151,7 @@ def _rendered(model: ReportModel, like: Saved) -> Saved:
     renderers = {
         "text": report.__repr__,
         "markdown": report.to_markdown,
-        "html": lambda: report.to_html(),
+        "html": report.to_html,
         "json": lambda: json.dumps(report.to_dict()),
     }
     rendered = parse(renderers[like.format]())
