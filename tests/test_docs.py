@@ -29,7 +29,10 @@ def test_every_finding_has_an_entry_with_its_severity():
 def test_every_command_and_flag_has_an_entry():
     lines = page("docs/commands.md").splitlines()
     for name, command in main.commands.items():
-        (entry,) = [line for line in lines if line.startswith(f"| `guard {name}")]
+        (entry,) = [
+            line for line in lines if line.startswith((f"| `guard {name} ", f"| `guard {name}`"))
+        ]
+        entry = entry.replace("[READING]", page("docs/commands.md").partition("READING stands")[2])
         flags = [p.opts[0] for p in command.params if p.opts[0].startswith("-")]
         assert [flag for flag in flags if flag not in entry] == ["--ledger"]
 

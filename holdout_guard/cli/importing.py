@@ -1,8 +1,14 @@
 """`guard import`: the history of work that was done before the guard was there."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from holdout_guard.cli.options import as_json, echo, format_option, ledger_option
+from holdout_guard.cli.terminal.flags import file_options
+
+if TYPE_CHECKING:
+    from holdout_guard.data.files.options import Options
 
 
 @click.command(
@@ -15,6 +21,7 @@ from holdout_guard.cli.options import as_json, echo, format_option, ledger_optio
 @click.option("--cv-metric", metavar="NAME", multiple=True, help="It is a CV score.")
 @click.option("--ignore-metric", metavar="NAME", multiple=True, help="It is neither.")
 @click.option("--dry-run", is_flag=True, help="Say what would be imported, and write nothing.")
+@file_options(dates=True)
 @format_option("json")
 @ledger_option
 def import_(
@@ -25,6 +32,7 @@ def import_(
     cv_metric: tuple[str, ...],
     ignore_metric: tuple[str, ...],
     dry_run: bool,
+    reading: "Options",
     format_: str,
     ledger: str | None,
 ) -> None:
@@ -33,12 +41,11 @@ def import_(
     Logged test scores become looks, and a count never falls, so begin with --dry-run. The three
     options for metrics may be repeated, take patterns such as 'eval_*', and are remembered.
     """
-    from holdout_guard.data.files.options import Options
     from holdout_guard.importers import importing, outcome
     from holdout_guard.report.document import as_text
 
     said = {"test": test_metric, "cv": cv_metric, "neither": ignore_metric}
-    done = importing.run(source, Options(), experiment, study, said, ledger, dry_run=dry_run)
+    done = importing.run(source, reading, experiment, study, said, ledger, dry_run=dry_run)
     if format_ == "json":
         echo(as_json(outcome.as_json(done, dry_run)))
     else:

@@ -111,11 +111,15 @@ class ReportModel:
         case, estimate = self.case, self.case.estimate
         test, reserve = case.holdouts["test"], case.holdouts.get("reserve")
         if test.imported:
-            return "For a number with a known history, seal new rows: holdout_guard.seal()"
+            return "For a number with a known history, seal new rows: hg.seal() or `guard seal`"
         if estimate is None and looks_left(test) != 0:
             if case.ranking.winner is None:
-                return "Compare models by CV: study.run(name).cross_validate(model)"
-            return "When the choice is final, look once: study.test.evaluate(model)"
+                return (
+                    "Compare models by CV: study.run(name).cross_validate(model), or `guard log-cv`"
+                )
+            return (
+                "When the choice is final, look once: study.test.evaluate(model), or `guard score`"
+            )
         doubts = {"changed-after-look", "chosen-on-test", "trained-on-holdout", "budget-exceeded"}
         worn = estimate is None or case.total_looks(estimate.holdout) > 1
         if worn or any(f.code in doubts and f.severity != "note" for f in self.findings):

@@ -1,7 +1,7 @@
 """Whether this ledger issued a receipt, whether its report is true, and what happened since."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -148,7 +148,7 @@ def _picked(value: Any, keys: Any) -> Any:
 
 def _rendered(model: ReportModel, like: Saved) -> Saved:
     report = Report(model)
-    renderers = {
+    renderers: dict[str, Callable[[], str]] = {
         "text": report.__repr__,
         "markdown": report.to_markdown,
         "html": report.to_html,
