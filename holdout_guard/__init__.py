@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from holdout_guard.result import Result
     from holdout_guard.run import Run
     from holdout_guard.study import Study
+    from holdout_guard.watching.block import watch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "Study",
     "load",
     "seal",
+    "watch",
 ]
 
 # Imported on first use, since scikit-learn takes seconds that `guard report` need not wait.
@@ -53,6 +55,7 @@ _MODULES = {
     "Study": "study",
     "load": "opening",
     "seal": "opening",
+    "watch": "watching.block",
 }
 
 if not TYPE_CHECKING:

@@ -23,6 +23,7 @@ from holdout_guard.records import (
     Status,
     Submission,
     Tracker,
+    Use,
 )
 
 KINDS: dict[str, type["Event"]] = {}
@@ -109,6 +110,15 @@ class Exposed(HoldoutEvent, kind="exposed"):
 
 
 @dataclass(frozen=True)
+class FittedOn(HoldoutEvent, kind="fitted-on"):
+    """A watched script let an estimator learn from this many of the holdout's rows."""
+
+    use: Use
+    model: Model
+    rows: int
+
+
+@dataclass(frozen=True)
 class AccessFailed(HoldoutEvent, kind="access-failed"):
     call: str
     error: str
@@ -142,7 +152,7 @@ class Looked(HoldoutEvent, kind="looked"):
 
 @dataclass(frozen=True)
 class Submitted(HoldoutEvent, kind="submitted"):
-    """Predictions that are part of the look that opened the rows."""
+    """Predictions that are part of the look that opened the rows, or complete an observed one."""
 
     look: int
     submission: Submission

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
@@ -24,7 +24,11 @@ from holdout_guard.records import Origin, Part
 class Handle:
     """It keeps to the rows that it was sealed with, whatever another process seals meanwhile."""
 
+    openings: ClassVar[int] = 0
+    """Rises when this process opens a study or adds a holdout, so that a watch need not poll."""
+
     def __init__(self, ledger: Ledger, name: str, sealed: ev.Sealed) -> None:
+        Handle.openings += 1
         self.ledger, self.name, self.sealed = ledger, name, sealed
         self.split = sealed.split.id
         self.own_runs: set[int] = set()
@@ -95,6 +99,7 @@ class Handle:
         return self._fresh_parts.get(state.spec.id) or part_of(self.sealed, state)
 
     def keep_to(self, holdout: str, part: Part) -> None:
+        Handle.openings += 1
         self._fresh_parts[holdout] = part
 
     def _check(self, history: History) -> None:

@@ -49,6 +49,7 @@ class HoldoutState:
     corrections: tuple[ev.Corrected, ...] = ()
     witnessed: dict[str, MissingLook] = field(default_factory=dict)
     exposed_by: tuple[str, ...] = ()
+    fitted_on: tuple[ev.FittedOn, ...] = ()
     refusals: int = 0
     retired: bool = False
 
@@ -220,7 +221,10 @@ def _holdout_after(state: HoldoutState, entry: ev.Entry, event: ev.HoldoutEvent)
             budget = state.first_budget if state.looks else state.policy.budget
             return replace(state, looks=(*state.looks, look), first_budget=budget)
         case ev.Submitted():
-            return _with_look(state, replace(state.look(event.look), submission=event.submission))
+            # Whatever was worked out from the look's earlier predictions is out of date.
+            look = replace(state.look(event.look), submission=event.submission, scored=())
+            current = tuple(c for c in state.corrections if c.best != event.look)
+            return _with_look(replace(state, corrections=current), look)
         case ev.Scored():
             look = state.look(event.look)
             return _with_look(state, replace(look, scored=(*look.scored, event)))
@@ -237,6 +241,8 @@ def _holdout_after(state: HoldoutState, entry: ev.Entry, event: ev.HoldoutEvent)
             return replace(state, witnessed=state.witnessed | event.looks)
         case ev.Exposed():
             return replace(state, exposed_by=(*state.exposed_by, entry.study or ""))
+        case ev.FittedOn():
+            return replace(state, fitted_on=(*state.fitted_on, event))
         case ev.Refused():
             return replace(state, refusals=state.refusals + 1)
     return state

@@ -1,7 +1,8 @@
 """`seal` and `load`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from holdout_guard import events as ev
@@ -89,23 +90,15 @@ def seal(
     holdouts = {TEST: test_data, RESERVE: reserve_data}
     sources = {TRAIN: data} | {side: rows for side, rows in holdouts.items() if rows is not None}
     jobs = {"target": target, "key": key, "groups": groups, "time": time}
-    path = locate(ledger)
-    while True:
-        found = Ledger.find(path)
-        history = found.history() if found else History()
+
+    def propose(book: Ledger, history: History) -> Proposal:
         seals = history.seals.get(name)
         if seals and seals[-1].tracker:
             raise SealConflict(f'"{name}" is an imported study. Seal rows under another name.')
         intake = take_in(sources, jobs, seals[-1].edition.columns if seals else Columns())
-        proposal = Proposer(found or Ledger(path), history, name, intake, wanted, rules).propose()
-        book = found or Ledger.create(path)
-        with book.write(name) as writer:
-            # The proposal was made outside the lock, so another process may have come first.
-            if _grounds(writer.history()) == _grounds(history):
-                _record(writer, name, proposal, request)
-                history = writer.history()
-                break
-    handle = Handle(book, name, history.seals[name][-1])
+        return Proposer(book, history, name, intake, wanted, rules).propose()
+
+    handle, history, proposal = commit(locate(ledger), name, propose, request)
     for remark in (*proposal.remarks, *proposal.edition.notes):
         warn(remark)
     _warn_of_missing_looks(handle, history)
@@ -120,6 +113,27 @@ def load(name: str | None = None, *, ledger: Location = None) -> Study:
     handle = Handle(book, name, history.seals[name][-1])
     _warn_of_missing_looks(handle, history)
     return Study(handle)
+
+
+def commit(
+    path: Path,
+    name: str,
+    propose: Callable[[Ledger, History], Proposal],
+    request: policies.PolicyRequest,
+) -> tuple[Handle, History, Proposal]:
+    """Record a proposal. No ledger is made until there is one to record."""
+    while True:
+        found = Ledger.find(path)
+        history = found.history() if found else History()
+        proposal = propose(found or Ledger(path), history)
+        book = found or Ledger.create(path)
+        with book.write(name) as writer:
+            # The proposal was made outside the lock, so another process may have come first.
+            if _grounds(writer.history()) == _grounds(history):
+                _record(writer, name, proposal, request)
+                history = writer.history()
+                break
+    return Handle(book, name, history.seals[name][-1]), history, proposal
 
 
 def _checked_seed(seed: Any) -> int | None:

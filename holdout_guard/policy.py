@@ -112,6 +112,10 @@ class PolicyRequest:
             )
 
     @property
+    def given(self) -> bool:
+        return self.name is not None or self.max_looks is not None
+
+    @property
     def policy(self) -> Policy:
         if self.name == "once" or (self.name is None and self.max_looks is None):
             return Policy("once")
@@ -119,11 +123,13 @@ class PolicyRequest:
 
     def change_for(self, state: HoldoutState) -> Policy | None:
         """The policy to record. Until the first look the latest wins; then none may be new."""
+        if not state.policies[-1].chosen:
+            return self.policy if self.given else None
         if self._met_by(state.policies[-1]):
             return None
         if not state.count:
             return self.policy
-        if any(map(self._met_by, (*state.policies, state.policy))):
+        if any(self._met_by(had) for had in (*state.policies, state.policy) if had.chosen):
             return None
         raise SealConflict(
             f"the {title(state.spec)} was viewed under the policy {describe(state.policy)}, so "
@@ -138,6 +144,8 @@ class PolicyRequest:
 
 
 def describe(policy: Policy) -> str:
+    if not policy.chosen:
+        return "counted (observed)"
     return policy.name + (f" (at most {policy.max_looks})" if policy.max_looks else "")
 
 

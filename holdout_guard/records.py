@@ -11,6 +11,7 @@ from holdout_guard.problem import Label
 
 Role = Literal["test", "reserve", "fresh"]
 LookKind = Literal["scored", "opened", "declared", "observed", "imported"]
+Use = Literal["fit", "cv", "eval_set", "preprocessing"]
 Status = Literal["running", "finished", "failed", "interrupted"]
 Blob = str
 """The SHA-256 of an encrypted blob, which is also its address."""
@@ -52,6 +53,8 @@ class Tracker:
 class Policy:
     name: Literal["once", "counted"] = "once"
     max_looks: int | None = None
+    chosen: bool = True
+    """False while a watched split is only observed. Nothing is refused under such a policy."""
 
     @property
     def budget(self) -> int | None:
@@ -108,6 +111,8 @@ class HoldoutSpec:
     """A hash of which rows these are, to tell holdouts of the same data apart in a witness."""
     trained_share: float | None = None
     """The share of these rows that an earlier split handed out for training."""
+    watched: bool = False
+    """Whether a watched script drew these rows, and so had their labels all along."""
 
 
 @dataclass(frozen=True)

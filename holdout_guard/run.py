@@ -249,6 +249,11 @@ def start(handle: Handle, name: str | None, params: Any, tags: Any) -> Run:
     return run
 
 
+def is_enclosed() -> bool:
+    """Whether the caller is within a `with study.run(...)`."""
+    return bool(_enclosing.get())
+
+
 def reference_to(handle: Handle, run: Any) -> int | str | None:
     """The `run` argument as an id or a name. Left out, it is the enclosing run of this study."""
 

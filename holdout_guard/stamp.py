@@ -16,13 +16,18 @@ def stamp(history: History, state: HoldoutState, part: Part) -> str:
     lost = history.missing_looks(state)
     kinds: set[str] = {look.event.kind for h in (state, *others) for look in h.looks}
     kinds |= {look.kind for look in lost}
-    at_least = bool(kinds & {"opened", "observed"} or state.exposed_by or state.imported)
+    unsealed = state.spec.watched or bool(state.fitted_on)
+    at_least = bool(
+        kinds & {"opened", "observed"} or state.exposed_by or state.imported or unsealed
+    )
     viewed = f"viewed {'at least ' * at_least}{times(total)}"
-    if not total and not state.imported:
+    if not total and not state.imported and not unsealed:
         viewed = "never viewed"
     sentences = [f"{capitalised(title(state.spec))} {viewed}{_consequence(total, at_least)}."]
     if state.imported:
         sentences.append("Only the scores that another tracker logged are counted.")
+    if unsealed and not total:
+        sentences.append("A watched script had its labels, and not every look can be seen.")
     if declared := sum(look.event.count for look in state.looks if look.event.kind == "declared"):
         sentences.append(f"That includes {counted(declared, 'declared look')}.")
     if lost:

@@ -30,6 +30,7 @@ SEVERITIES: dict[str, Severity] = {
     "overfit": "note",
     "underfit": "note",
     "small-holdout": "note",
+    "preprocessed-before-split": "note",
 }
 
 

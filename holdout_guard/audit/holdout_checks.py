@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from holdout_guard.audit.case import Case
+from holdout_guard.events import FittedOn
 from holdout_guard.history import HoldoutState, Look, part_of
 from holdout_guard.phrases import counted, number, times, title
 from holdout_guard.problem import oriented
@@ -12,6 +13,11 @@ from holdout_guard.stamp import changes, resplit_history
 Found = Iterator[tuple[str, str]]
 
 _NEW_NUMBER = "Take the estimate from the reserve or from new data."
+_USES = {
+    "fit": ("fitted", "on"),
+    "cv": ("cross-validated", "on"),
+    "eval_set": ("gave", "an eval_set with"),
+}
 
 
 def check(case: Case, state: HoldoutState) -> Found:
@@ -19,6 +25,7 @@ def check(case: Case, state: HoldoutState) -> Found:
     yield from _split(case, state, name)
     yield from _past(case, state, name)
     yield from _use(case, state, name)
+    yield from _learning(case, state, name)
     yield from _choice(case, state, name)
 
 
@@ -134,6 +141,31 @@ def _use(case: Case, state: HoldoutState, name: str) -> Found:
                 "the count is a minimum. Drop that column before sealing it."
             ),
         )
+
+
+def _learning(case: Case, state: HoldoutState, name: str) -> Found:
+    if prepared := [each for each in state.fitted_on if each.use == "preprocessing"]:
+        yield (
+            "preprocessed-before-split",
+            (
+                f"Rows of {name} went into fitting {_names(prepared)}, which can flatter the "
+                "score. Split first and fit on the training rows alone, best in a pipeline."
+            ),
+        )
+    facts = [
+        f"{verb} {_names(events)} {on} {counted(max(e.rows for e in events), 'row')} of {name}"
+        for use, (verb, on) in _USES.items()
+        if (events := [each for each in state.fitted_on if each.use == use])
+    ]
+    if facts:
+        yield (
+            "trained-on-holdout",
+            (
+                f"A watched script {', and '.join(facts)}. Fit, cross-validate and stop early on "
+                f"training rows alone. {_NEW_NUMBER}"
+            ),
+        )
+        return
     suspects = [look for look in state.looks if look.event.excess_rows]
     leading = _leading_look(case, state)
     if leading in suspects or (suspects and leading is None):
@@ -147,6 +179,11 @@ def _use(case: Case, state: HoldoutState, name: str) -> Found:
                 "pipeline."
             ),
         )
+
+
+def _names(events: list[FittedOn]) -> str:
+    names = list(dict.fromkeys(event.model.name for event in events))
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _choice(case: Case, state: HoldoutState, name: str) -> Found:

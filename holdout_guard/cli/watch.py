@@ -1,9 +1,102 @@
 """`guard watch`: guard a script without changing it."""
 
+import atexit
+import gc
+import os
+import signal
+import sys
+from pathlib import Path
+from types import ModuleType, TracebackType
+
 import click
 
+from holdout_guard.cli.options import ledger_option
+from holdout_guard.errors import BadInput, GuardError, LedgerError
 
-@click.command()
-def watch() -> None:
-    """Run a script or a notebook, and record its splits, runs and looks."""
-    raise click.ClickException("Not built yet.")
+_INTERRUPTED = 128 + signal.SIGINT
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--study", metavar="S", help="The study's name. Default: the script's.")
+@click.option("--policy", type=click.Choice(["once", "counted"]), help="Enforce this policy.")
+@click.option("--max-looks", type=int, metavar="N", help="Enforce a total of N looks.")
+@ledger_option
+@click.argument("script")
+@click.argument("args", nargs=-1, type=click.UNPROCESSED)
+@click.pass_context
+def watch(
+    context: click.Context,
+    study: str | None,
+    policy: str | None,
+    max_looks: int | None,
+    ledger: str | None,
+    script: str,
+    args: tuple[str, ...],
+) -> None:
+    """Run a script or a notebook, and record its splits, runs and looks.
+
+    It only observes, unless a policy is given or the rows' study has one. Whatever follows
+    SCRIPT is passed to it.
+    """
+    from holdout_guard.watching import block
+    from holdout_guard.watching.scripts import Script
+
+    program, code = Script(script, args), 0
+    interrupted: list[ModuleType] = []
+    if (
+        os.name == "posix"
+        and vars(sys.modules["__main__"]).get("main") is context.find_root().command
+    ):
+        # Registered first, so that it comes after the script's own handlers.
+        atexit.register(_die_if_interrupted, interrupted)
+    name = Path(script).stem if study is None else study
+    with block.watch(name, policy=policy, max_looks=max_looks, ledger=ledger):
+        try:
+            program.run()
+        except KeyboardInterrupt as error:
+            _show(error)
+            interrupted.append(program.module)
+            code = _INTERRUPTED
+        except Exception as error:
+            code = _failed(error, stopped=block.STOPPED in getattr(error, "__notes__", ()))
+    context.exit(code)
+
+
+def _failed(error: Exception, *, stopped: bool) -> int:
+    frames = _scripts_frames(error)
+    if not (stopped and isinstance(error, GuardError) and frames):
+        _show(error)
+        return 1
+    place = f"{Path(frames.tb_frame.f_code.co_filename).name}, line {frames.tb_lineno}"
+    click.echo(f"Error: {type(error).__name__} in {place}: {error}", err=True)
+    return 2 if isinstance(error, BadInput | LedgerError) else 1
+
+
+def _show(error: BaseException) -> None:
+    frames = _scripts_frames(error)
+    sys.last_value = error
+    sys.excepthook(type(error), error.with_traceback(frames), frames)
+
+
+def _scripts_frames(error: BaseException) -> TracebackType | None:
+    """The traceback without the frames that watching added."""
+    kept, step = [], error.__traceback__
+    while step:
+        module = str(step.tb_frame.f_globals.get("__name__"))
+        if not module.startswith(("holdout_guard.cli", "holdout_guard.watching")):
+            kept.append(step)
+        step = step.tb_next
+    frames = None
+    for each in reversed(kept):
+        frames = TracebackType(frames, each.tb_frame, each.tb_lasti, each.tb_lineno)
+    return frames
+
+
+def _die_if_interrupted(scripts: list[ModuleType]) -> None:
+    """Python ends by the signal itself, which is what makes a shell's loop stop too."""
+    for script in scripts:
+        vars(script).clear()  # Closes the files that it left open.
+        gc.collect()
+        sys.stdout.flush()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)

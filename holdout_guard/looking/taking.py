@@ -34,12 +34,15 @@ class Taken:
 def take(access: Access, purpose: Purpose, attempt: Attempt | None) -> Taken:
     """A look with predictions, or without them one that opens the rows."""
     handle, model = access.handle, attempt.model if attempt else None
-    offer = _Offer.of(attempt, handle.scale) if attempt else None
+    offer = Offer.of(attempt, handle.scale) if attempt else None
     with handle.write() as writer:
         writer.hear_witnesses()
         view = access.view(writer)
         id_ = view.state.spec.id
-        if offer and (earlier := _replayed(access, writer, view, offer)):
+        earlier = offer and _replayed(access, writer, view, offer)
+        if offer and not earlier and (earlier := half_seen(access, writer, view, offer.attempt)):
+            writer.append(ev.Submitted(id_, earlier.seq, offer.store(writer)))
+        if offer and earlier:
             run = (
                 purpose.run if isinstance(purpose.run, int) else _named(access, writer, purpose.run)
             )
@@ -48,41 +51,58 @@ def take(access: Access, purpose: Purpose, attempt: Attempt | None) -> Taken:
             )
             return Taken(earlier.seq, replay=True)
 
-        def run_name(look: Look) -> str | None:
-            run = writer.runs(look.study).runs.get(look.event.run or 0)
-            return run.name if run else None
-
-        refusal = policy.spent(
-            handle.name,
-            view.state,
-            view.holdouts,
-            run_name,
-            model=model,
-            opening=purpose.call == "open",
-        )
+        refusal = spent(access, writer, view, model, opening=purpose.call == "open")
         if refusal is None:
             return Taken(writer.append(_look(access, writer, view, purpose, offer)).seq)
         writer.append(ev.Refused(id_, purpose.call, refusal.rule, purpose.reason, model))
     raise refusal.error
 
 
+def spent(
+    access: Access, writer: Writer, view: View, model: Model | None, *, opening: bool = False
+) -> policy.Refusal | None:
+    def run_name(look: Look) -> str | None:
+        run = writer.runs(look.study).runs.get(look.event.run or 0)
+        return run.name if run else None
+
+    return policy.spent(
+        access.handle.name, view.state, view.holdouts, run_name, model=model, opening=opening
+    )
+
+
+def half_seen(access: Access, writer: Writer, view: View, attempt: Attempt) -> Look | None:
+    """The observed look at which this model showed the same labels, but not yet its numbers.
+
+    A script shows the two in separate calls, and they belong together.
+    """
+    asked = attempt.kept
+    if not attempt.model or not attempt.model.digest or attempt.asked.custom or asked.baseline:
+        return None
+    for look in view.state.looks:
+        if look.event.kind == "observed" and look.event.model == attempt.model and look.submission:
+            known = access.kept(look.submission.blob, writer).on(asked.rows)
+            if known and asked.covers(known, access.handle.scale):
+                return look
+    return None
+
+
 def attach(access: Access, look: int, attempt: Attempt) -> None:
     """Make predictions part of the look that opened the rows."""
-    offer = _Offer.of(attempt, access.handle.scale)
+    offer = Offer.of(attempt, access.handle.scale)
     with access.handle.write() as writer:
         id_ = access.view(writer).state.spec.id
         writer.append(ev.Submitted(id_, look, offer.store(writer)))
 
 
 @dataclass(frozen=True, eq=False)
-class _Offer:
+class Offer:
     attempt: Attempt
     scale: float
     checksum: float
     token: str
 
     @classmethod
-    def of(cls, attempt: Attempt, scale: float) -> "_Offer":
+    def of(cls, attempt: Attempt, scale: float) -> "Offer":
         kept = attempt.kept
         weights = (kept.rows * 0.6180339887498949) % 1
         checksum = float(np.mean(weights * kept.predictions.values))
@@ -94,7 +114,7 @@ class _Offer:
         return Submission(blob.digest, self.checksum, tuple(attempt.asked.custom), attempt.baseline)
 
 
-def _replayed(access: Access, writer: Writer, view: View, offer: _Offer) -> Look | None:
+def _replayed(access: Access, writer: Writer, view: View, offer: Offer) -> Look | None:
     """The first look that showed all that is asked now."""
     asked = offer.attempt.kept
     slack = TOLERANCE * offer.scale + 1e-9 * (1 + abs(offer.checksum))
@@ -115,10 +135,10 @@ def _replayed(access: Access, writer: Writer, view: View, offer: _Offer) -> Look
 
 
 def _look(
-    access: Access, writer: Writer, view: View, purpose: Purpose, offer: _Offer | None
+    access: Access, writer: Writer, view: View, purpose: Purpose, offer: Offer | None
 ) -> ev.Looked:
     kind: LookKind = "scored" if purpose.call in ("evaluate", "score") else "opened"
-    run = _run_of(access, writer, purpose, offer.attempt if offer else None)
+    run = run_of(access, writer, purpose, offer.attempt if offer else None)
     look = ev.Looked(
         view.state.spec.id,
         kind,
@@ -144,9 +164,7 @@ def _named(access: Access, writer: Writer, name: str | None) -> int | None:
     return run.id if run else None
 
 
-def _run_of(
-    access: Access, writer: Writer, purpose: Purpose, attempt: Attempt | None
-) -> int | None:
+def run_of(access: Access, writer: Writer, purpose: Purpose, attempt: Attempt | None) -> int | None:
     """The run that was named, or the one with the same model, or else a new one."""
     handle, model = access.handle, attempt.model if attempt else None
     if isinstance(purpose.run, int):

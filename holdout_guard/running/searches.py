@@ -25,9 +25,9 @@ def is_search(given: Any) -> bool:
 
 
 def candidates(
-    handle: Handle, problem: Problem, search: Any, metric: str | None
+    handle: Handle, problem: Problem, search: Any, metric: str | None, folds: Folds | None = None
 ) -> list[ev.CvRecorded]:
-    """The search's choice comes first."""
+    """The search's choice comes first. Without `folds`, it was fitted on the training rows."""
     if not hasattr(search, "cv_results_"):
         raise BadInput("The search has no results yet. Fit it, then pass it to log_cv().")
     results = search.cv_results_
@@ -37,14 +37,15 @@ def candidates(
     splits = range(
         sum(key.startswith("split") and key.endswith(f"_test_{keys[0]}") for key in results)
     )
-    scorers = {key: _scorer(search, key, metric) for key in keys}
+    scoring = getattr(search, "scoring", None)
+    scorers = {key: column_name(scoring, search.estimator, key, metric) for key in keys}
     if problem.positive_label != 1 and {"f1", "precision", "recall"} & {
         s[0] for s in scorers.values()
     }:
         warn(
             f"Check that the search scored the study's positive class, {problem.positive_label!r}."
         )
-    folds = _folds(handle, search)
+    folds = folds or _folds(handle, search)
     resources = results.get("n_resources", np.zeros(len(results["params"])))
     records = []
     for row, params in enumerate(results["params"]):
@@ -64,15 +65,14 @@ def candidates(
     return [records[best], *records[:best], *records[best + 1 :]]
 
 
-def _scorer(search: Any, key: str, metric: str | None) -> tuple[str, bool]:
+def column_name(scoring: Any, estimator: Any, key: str, metric: str | None) -> tuple[str, bool]:
     """The name to record a column of the results under, and whether its sign is turned."""
-    scoring = getattr(search, "scoring", None)
     if isinstance(scoring, dict):
         return key, is_negated(scoring.get(key))
     if key != "score":
         return key, False
     if scoring is None:
-        return metric or ("accuracy" if is_classifier(search.estimator) else "r2"), False
+        return metric or ("accuracy" if is_classifier(estimator) else "r2"), False
     if isinstance(scoring, str):
         return scoring, False
     return metric or name_of(scoring), is_negated(scoring)

@@ -94,14 +94,25 @@ class Proposer:
         recognised = recognition.in_split(
             self.ledger, on_split, self.intake.rows, key, same_target=True
         )
-        spelling = self._spelling(recognised)
         if target is None:
-            problem = (
-                self._problem(seals, None, spelling)
-                if recognised.found.any()
-                else self.rules.first(self.intake.rows)
-            )
-            return self._draw(self.wanted.plan(seals), problem, family, recognised)
+            return self._resplit(seals, recognised)
+        return self._edition(name, seals, target, recognised)
+
+    def _resplit(self, seals: Sequence[ev.Sealed], recognised: Recognised) -> Proposal:
+        problem = (
+            self._problem(seals, None, self._spelling(recognised))
+            if recognised.found.any()
+            else self.rules.first(self.intake.rows)
+        )
+        family = self.history.family_seals(seals[-1].split.family)
+        return self._draw(self.wanted.plan(seals), problem, family, recognised)
+
+    def _edition(
+        self, name: str, seals: Sequence[ev.Sealed], target: ev.Sealed, recognised: Recognised
+    ) -> Proposal:
+        """Today's rows on the split of `target`."""
+        split, spelling = target.split, self._spelling(recognised)
+        family = self.history.family_seals(split.family)
         fresh = recognition.of_fresh_holdouts(
             self.ledger, self.history, self.intake.rows, recognised
         )

@@ -1,0 +1,119 @@
+"""Works out what to record for a split that a watched script drew itself."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from holdout_guard import events as ev
+from holdout_guard.data import containers, patterns
+from holdout_guard.data.matching import Match, infer_recoding
+from holdout_guard.data.splits import TEST
+from holdout_guard.errors import SealConflict
+from holdout_guard.records import Plan, Policy, Split
+from holdout_guard.sealing import recognition
+from holdout_guard.sealing.placing import Placement
+from holdout_guard.sealing.plans import Wanted
+from holdout_guard.sealing.proposal import Proposal, Proposer
+from holdout_guard.sealing.recognition import Recognised
+from holdout_guard.sealing.relatives import relative_of
+
+READY_MADE = Wanted(None, None, None, None, True, False, None)
+_RESPLIT = replace(READY_MADE, resplit="a watched script drew other rows")
+
+
+@dataclass(frozen=True)
+class Adopter(Proposer):
+    """The script's split is never refused: one that the ledger lacks is a re-split."""
+
+    mark: str
+    """A hash of the positions that the test rows had in the script's data."""
+
+    def adopt(self, relative: str | None) -> Proposal:
+        """`relative` is the study that has these rows, if any does."""
+        if relative is None:
+            return self._draw(self.wanted.plan(()), self.rules.first(self.intake.rows), (), None)
+        seals = self.history.seals[relative]
+        if same := self.unchanged(relative):
+            return Proposal(same.split, same.edition, self._problem(seals, same, same.problem))
+        family = self.history.family_seals(seals[-1].split.family)
+        marked = [sealed for sealed in family if sealed.split.holdouts[0].mark == self.mark]
+        latest = self.recognised(relative)
+        for target in {sealed.split.id: sealed for sealed in (*marked, seals[-1])}.values():
+            recognised = latest if target is seals[-1] else self._in_split(target)
+            with suppress(SealConflict):
+                proposal = self._edition(relative, seals, target, recognised)
+                whole = recognised.found[self.intake.given == TEST].all()
+                if whole and proposal.edition.holdouts["test"].rows == len(
+                    self.intake.pieces[TEST]
+                ):
+                    return proposal
+        return replace(self, wanted=_RESPLIT)._resplit(seals, latest)
+
+    def relative(self, *, by_name: bool) -> str | None:
+        """The study with these rows and this target. `by_name` lets a likeness do for its own."""
+        own = self.history.seals.get(self.name)
+        if own and not own[-1].tracker and self.unchanged(self.name):
+            return self.name
+        found = relative_of(self.ledger, self.history, self.intake.rows, self._marks, None)
+        if found and found.same_target:
+            family = self.history.seals[found.study][-1].split.family
+            return self.name if own and own[-1].split.family == family else found.study
+        if by_name and own and not own[-1].tracker and self._resembles(self.recognised(self.name)):
+            return self.name
+        return None
+
+    def unchanged(self, study: str) -> ev.Sealed | None:
+        family = self.history.family_seals(self.history.seals[study][-1].split.family)
+        return next((s for s in reversed(family) if s.edition.source == self.intake.source), None)
+
+    def recognised(self, study: str) -> Recognised:
+        if study not in self._recognised:
+            self._recognised[study] = self._in_split(self.history.seals[study][-1])
+        return self._recognised[study]
+
+    @cached_property
+    def _recognised(self) -> dict[str, Recognised]:
+        return {}
+
+    def _in_split(self, target: ev.Sealed) -> Recognised:
+        family, rows = self.history.family_seals(target.split.family), self.intake.rows
+        seals: Sequence[ev.Sealed] = [s for s in family if s.split.id == target.split.id]
+        found = recognition.in_split(self.ledger, seals, rows, None, same_target=True)
+        old = found.reference.rows.labels
+        if found.found.all() or target.split.holdouts[0].mark != self.mark or len(old) != len(rows):
+            return found
+        # The same positions with the same labels are the same rows, whatever the features are now.
+        recoding = infer_recoding(old, rows.labels)
+        if recoding is None or not np.array_equal(found.reference.sides, self.intake.given):
+            return found
+        return replace(found, match=Match(np.arange(len(rows)), recoding))
+
+    def _resembles(self, recognised: Recognised) -> bool:
+        """Edits can put rows beyond recognition, but seldom change both columns and labels."""
+        old, new = recognised.reference.rows, self.intake.rows
+        if 2 * recognised.found.sum() >= min(len(old), len(new)):
+            return True
+        if getattr(old.y, "name", None) != getattr(new.y, "name", None):
+            return False
+        names = [
+            {name for name in containers.column_names(rows.X) if isinstance(name, str)}
+            for rows in (old, new)
+        ]
+        if all(names) and getattr(new.y, "name", None) is not None:
+            return 2 * len(names[0] & names[1]) > min(map(len, names))
+        if recognised.sealed.problem.task == "regression":
+            return np.array_equal(np.sort(old.labels), np.sort(new.labels))
+        sizes = [np.bincount(patterns.ranks(rows.labels)) for rows in (old, new)]
+        # Generators make classes of equal size, which says nothing of the rows.
+        return np.array_equal(sizes[0], sizes[1]) and bool(np.ptp(sizes[0]) > 0.05 * len(old))
+
+    def _new_split(self, plan: Plan, placement: Placement, before: Recognised | None) -> Split:
+        split = super()._new_split(plan, placement, before)
+        (test,) = split.holdouts
+        policy = test.policy if before else Policy("counted", chosen=False)
+        return replace(
+            split, holdouts=(replace(test, policy=policy, mark=self.mark, watched=True),)
+        )

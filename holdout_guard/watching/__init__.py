@@ -1,0 +1,1 @@
+"""Watching: an unchanged scikit-learn script's splits, runs and looks, put on the record."""

@@ -1,0 +1,195 @@
+"""Finds which rows of a known table a script passes to a call."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from holdout_guard.data import containers, leaks, patterns
+from holdout_guard.data.cells import Hashes, mix
+from holdout_guard.data.grid import as_grid, shared_columns
+from holdout_guard.errors import BadInput
+from holdout_guard.watching.vectors import equal, follows, labels_of
+
+Positions = NDArray[np.int64]
+"""For each row of a sample, its position in a table, or -1."""
+
+
+def rows_of(given: Any) -> Any:
+    """The features in a container whose rows can be compared, or None."""
+    try:
+        return containers.checked("X", given)
+    except BadInput:
+        return None
+
+
+def index_of(*given: Any) -> Any:
+    return next((each.index for each in given if containers.is_pandas(each)), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows of one call, as far as it shows them."""
+
+    rows: int
+    labels: NDArray[Any] | None
+    index: Any
+    forms: tuple[Any, ...] = ()
+    """The features as they were passed, and as they were before a transformer had them."""
+
+    @classmethod
+    def of(cls, y: Any, *forms: Any) -> "Sample":
+        labels = labels_of(y)
+        known = [X for X in map(rows_of, forms) if X is not None]
+        rows = len(labels) if labels is not None else containers.length(known[0]) if known else 0
+        known = [X for X in known if containers.length(X) == rows]
+        return cls(rows, labels, index_of(y, *known), tuple(known))
+
+    @cached_property
+    def telling(self) -> bool:
+        """Whether the labels' order could not recur by chance, as a short or sorted one can."""
+        return self.labels is not None and patterns.is_irregular(pd.factorize(self.labels)[0])
+
+    def without_features(self) -> "Sample":
+        return Sample(self.rows, self.labels, self.index)
+
+
+@dataclass(eq=False)
+class Table:
+    X: Any
+    labels: NDArray[Any] | None
+    held: NDArray[np.bool_]
+    index: Any
+    orders: list[Positions]
+    """The sequences in which the script is likely to pass rows: the whole, and each part."""
+    _digests: dict[tuple[int, ...], Hashes] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+    def remember(self, *orders: Positions) -> None:
+        for order in orders:
+            if (order >= 0).all() and not any(np.array_equal(order, o) for o in self.orders):
+                self.orders.append(order)
+
+    def by_labels(self, sample: Sample) -> Positions | None:
+        """The quick way, which is blind to whatever was done to the features."""
+        found = self.following(sample)
+        return found[0] if len(found) == 1 and sample.telling else None
+
+    def by_rows(self, sample: Sample) -> Positions | None:
+        for way in (self._by_index, self._by_content, self._by_plain_labels, self._by_ends):
+            if (found := way(sample)) is not None:
+                return found
+        return None
+
+    def locate(self, sample: Sample) -> Positions | None:
+        found = self.by_labels(sample)
+        return self.by_rows(sample) if found is None else found
+
+    def following(self, sample: Sample) -> list[Positions]:
+        own, given = self.labels, sample.labels
+        if own is None or given is None:
+            return []
+        return [o for o in self.orders if len(o) == sample.rows and follows(own[o], given)]
+
+    def _by_index(self, sample: Sample) -> Positions | None:
+        if sample.index is None or self.index is None or sample.index.nlevels != self.index.nlevels:
+            return None
+        if not self.index.is_unique:
+            return next((o for o in self.following(sample) if self._has_index(o, sample)), None)
+        found = np.asarray(self.index.get_indexer(sample.index), np.int64)
+        if (found < 0).any():
+            return None
+        if sample.telling:
+            return found if self._bears_out(found, sample) else None
+        # An index that was reset names the wrong rows, and these labels could not show that.
+        plain = sample.index.equals(pd.RangeIndex(sample.rows))
+        known = any(np.array_equal(found, order) for order in self.orders)
+        return found if known and not plain and self._bears_out(found, sample) else None
+
+    def _has_index(self, order: Positions, sample: Sample) -> bool:
+        return bool(self.index[order].equals(sample.index))
+
+    def _by_content(self, sample: Sample) -> Positions | None:
+        for X in sample.forms:
+            ours, theirs = as_grid(self.X), as_grid(X)
+            left, right = shared_columns(ours, theirs)
+            if not left:
+                continue
+            if tuple(left) not in self._digests:
+                self._digests[tuple(left)] = ours.digest(left)
+            known, given = self._digests[tuple(left)], theirs.digest(right)
+            found = self._as_a_part(known, given, sample)
+            if found is None:
+                found = self._row_by_row(known, given, X, sample)
+            if found is not None:
+                return found
+        return None
+
+    def _as_a_part(self, known: Hashes, given: Hashes, sample: Sample) -> Positions | None:
+        """A known part in any order. As a whole it tells twins on both sides apart."""
+        for order in (o for o in self.orders if len(o) == sample.rows):
+            if (
+                not np.array_equal(np.sort(known[order]), np.sort(given))
+                or len(set(given[:99])) < 2
+            ):
+                continue
+            if np.array_equal(known[order], given) and self._bears_out(order, sample):
+                return order
+            old, new = known[order], given
+            if self.labels is not None and sample.labels is not None:
+                old = mix(old) + patterns.ranks(self.labels[order]).astype(np.uint64)
+                new = mix(new) + patterns.ranks(sample.labels).astype(np.uint64)
+            found = np.empty(sample.rows, np.int64)
+            found[np.argsort(new, kind="stable")] = order[np.argsort(old, kind="stable")]
+            if np.array_equal(known[found], given) and self._bears_out(found, sample):
+                return found
+        return None
+
+    def _row_by_row(self, known: Hashes, given: Hashes, X: Any, sample: Sample) -> Positions | None:
+        """A row with a twin among the training rows is taken for that one."""
+        order = np.argsort(self.held, kind="stable")
+        distinct, first, twins = np.unique(known[order], return_index=True, return_counts=True)
+        places = pd.Index(distinct).get_indexer(given)
+        found = np.where(places >= 0, order[first[places]], -1)
+        lone = (places >= 0) & (twins[places] == 1)
+        if 2 * np.count_nonzero(found >= 0) < sample.rows or not lone.any():
+            return None
+        if self.labels is not None and sample.labels is not None:
+            # A few rows may equal others by chance, as after imputing.
+            own, labels = self.labels[found[lone]], sample.labels[lone]
+            if not follows(own, labels) and np.mean(own.astype(object) == labels) < 0.95:
+                return None
+        held = (found >= 0) & self.held[found]
+        if held.any() and (found < 0).any() and not self.held.all():
+            sides = (containers.take(self.X, np.flatnonzero(s)) for s in (~self.held, self.held))
+            found[held & ~leaks.sealed_among(X, *sides)] = -1
+        return found
+
+    def _by_plain_labels(self, sample: Sample) -> Positions | None:
+        """Short or sorted labels do if they are one part's exactly, and no row says otherwise."""
+        own, given = self.labels, sample.labels
+        if own is None or given is None or len(pd.unique(given)) < 2:
+            return None
+        found = [order for order in self.following(sample) if equal(own[order], given)]
+        return found[0] if len(found) == 1 else None
+
+    def _by_ends(self, sample: Sample) -> Positions | None:
+        """Parts that were stacked, or that have resampled rows after them."""
+        own, given = self.labels, sample.labels
+        if own is None or given is None or not sample.telling:
+            return None
+        found = np.full(sample.rows, -1, np.int64)
+        for order in sorted((o for o in self.orders if len(o) < sample.rows), key=len):
+            for end in (slice(len(order)), slice(-len(order), None)):
+                if follows(own[order], given[end]) and Sample.of(given[end]).telling:
+                    found[end] = order
+        return found if (found >= 0).any() else None
+
+    def _bears_out(self, found: Positions, sample: Sample) -> bool:
+        own, given = self.labels, sample.labels
+        return own is None or given is None or follows(own[found], given)

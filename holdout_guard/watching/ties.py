@@ -1,0 +1,88 @@
+"""Which rows of a table are sealed, and in which holdout."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from holdout_guard import stored
+from holdout_guard.data import containers, dataset
+from holdout_guard.data.dataset import Dataset
+from holdout_guard.handle import Handle
+from holdout_guard.history import HoldoutState
+from holdout_guard.looking.access import Access
+from holdout_guard.records import Part
+from holdout_guard.watching.rows import Positions, Table
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """One holdout within a table."""
+
+    access: Access
+    id: str
+    row_ids: NDArray[np.int64]
+    labels: NDArray[Any]
+    """To know the script's own copy of them again. No number is made from these."""
+    places: Positions
+    """For each row of the table, its place in the holdout."""
+
+    def at(self, rows: Positions) -> Positions:
+        return np.where(rows >= 0, self.places[rows], -1)
+
+    def count(self, rows: Positions) -> int:
+        places = self.at(rows)
+        return len(np.unique(places[places >= 0]))
+
+
+@dataclass(frozen=True, eq=False)
+class Tie:
+    handle: Handle
+    holdouts: tuple[Held, ...]
+
+    def through(self, rows: Positions) -> "Tie":
+        """For another table, whose rows lie at these positions of this one."""
+        return Tie(self.handle, tuple(replace(h, places=h.at(rows)) for h in self.holdouts))
+
+
+@dataclass(eq=False, kw_only=True)
+class Stored(Table):
+    """Rows that the ledger has."""
+
+    tie: Tie
+    row_ids: NDArray[np.int64]
+    watched: bool
+
+    @classmethod
+    def of(cls, handle: Handle, states: list[HoldoutState], train: Part | None) -> "Stored":
+        parts = [*([train] if train else []), *map(handle.part, states)]
+        pieces = [_rows_of(handle, part) for part in parts]
+        rows, ends = dataset.join(pieces), np.cumsum([len(piece) for piece in pieces])
+        orders = np.split(np.arange(len(rows)), ends[:-1])
+        holdouts = []
+        for state, order in zip(states, orders[-len(states) :], strict=True):
+            places = np.full(len(rows), -1)
+            places[order] = np.arange(len(order))
+            access, ids = Access(handle, state.spec.name), np.asarray(rows.ids)[order]
+            holdouts.append(Held(access, state.spec.id, ids, rows.labels[order], places))
+        table = cls(
+            rows.X,
+            rows.labels,
+            np.arange(len(rows)) >= (train.rows if train else 0),
+            rows.X.index if containers.is_pandas(rows.X) else None,
+            [],
+            tie=Tie(handle, tuple(holdouts)),
+            row_ids=np.asarray(rows.ids),
+            watched=states[0].spec.watched,
+        )
+        # In the order of their ids, the rows are as the source first had them.
+        by_id = [
+            order[np.argsort(table.row_ids[order])] for order in (*orders, np.arange(len(rows)))
+        ]
+        table.remember(*orders, *by_id)
+        return table
+
+
+def _rows_of(handle: Handle, part: Part) -> Dataset:
+    return stored.labelled(handle.ledger, part, handle.ledger.permit_to_match([part]))
