@@ -66,6 +66,8 @@ class Output:
 
     def gave(self, shown: NDArray[Any], rows: Positions | None, *, exactly: bool) -> bool:
         values = self.values if rows is None else self.values[rows]
+        if len(values) != len(shown):
+            return False
         if equal(values, shown):
             return True
         if shown.ndim == 2:

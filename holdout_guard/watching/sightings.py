@@ -66,6 +66,11 @@ class Scoring:
         shown, classes = labels_of(self.shown), self.output.fitted.classes
         if shown is None or problem.task == "regression" or shown.dtype.kind != "f":
             return shown is not None
+        # A tree's probabilities can all be 0 or 1.
+        if self.output.method == "predict_proba" and self.output.gave(
+            self.shown, None, exactly=True
+        ):
+            return False
         known = {*pd.unique(self.truth).tolist(), *(() if classes is None else classes.tolist())}
         return bool((shown % 1 == 0).all()) or set(shown.tolist()) <= known
 

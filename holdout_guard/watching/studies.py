@@ -45,7 +45,7 @@ class Studies:
         if self._openings != Handle.openings:
             self._read()
         book, history = self._ledger, self._history
-        names = sorted(list(history.seals)[::-1], key=lambda name: name != self.name)
+        names = sorted(history.seals, key=lambda name: name != self.name)
         families = set()
         for name, sealed in ((name, history.seals[name][-1]) for name in names):
             if book is None or sealed.tracker or sealed.split.family in families:

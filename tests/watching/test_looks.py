@@ -1,0 +1,279 @@
+"""What a watched block counts, and what it refuses."""
+
+import pickle
+import sqlite3
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from lightgbm import LGBMClassifier
+from sklearn.datasets import load_diabetes, load_iris
+from sklearn.decomposition import PCA
+from sklearn.inspection import permutation_importance
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import accuracy_score, get_scorer, mean_squared_error, roc_auc_score
+from sklearn.model_selection import (
+    KFold,
+    cross_val_predict,
+    cross_val_score,
+    cross_validate,
+    train_test_split,
+)
+from sklearn.pipeline import Pipeline
+
+import holdout_guard as hg
+from tests.cases import findings, holdout_of, people, standing, tree
+
+FRAME = people()
+X, y = FRAME[["a", "b", "c"]], FRAME.y
+
+
+def split(seed=0, features=X):
+    return train_test_split(features, y, random_state=seed)
+
+
+def try_depths(*depths, seed=0, features=X, name="w", shown=None, **options):
+    with hg.watch(name, **options):
+        X_train, X_test, y_train, y_test = split(seed, features)
+        for depth in depths:
+            score = tree(depth).fit(X_train, y_train).score(X_test, y_test)
+            if shown is not None:
+                shown.append(score)
+
+
+def test_only_observing_refuses_nothing_and_exceeds_no_budget():
+    try_depths(1, 2, 3)
+    assert hg.load().test.looks == 3
+    assert "budget-exceeded" not in findings(hg.load())
+
+
+def test_the_call_beyond_the_policy_raises_before_it_returns_its_number():
+    shown = []
+    with pytest.raises(hg.HoldoutSpent, match="allows 2 looks"):
+        try_depths(1, 3, 5, max_looks=2, shown=shown)
+    test = holdout_of(hg.load())
+    assert (len(shown), test["looks"], test["refusals"]) == (2, 2, 1)
+
+
+@pytest.mark.parametrize("seed", [0, 1], ids=["same split", "re-split"])
+def test_a_policy_once_chosen_binds_later_watches(seed):
+    try_depths(1, policy="once")
+    try_depths(1)
+    with pytest.raises(hg.HoldoutSpent):
+        try_depths(3, 5, seed=seed)
+
+
+def test_a_policy_may_be_chosen_after_observing_but_not_loosened():
+    try_depths(1, 3)
+    try_depths(1, 3, max_looks=2)
+    with pytest.raises(hg.SealConflict, match="allow_reuse"):
+        try_depths(5, max_looks=3)
+    assert hg.load().test.looks == 2
+
+
+def break_ledger(project):
+    with sqlite3.connect(project / ".guard" / "ledger.db") as database:
+        database.execute(
+            "CREATE TRIGGER full BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'full'); END"
+        )
+    database.close()
+
+
+def test_under_a_policy_a_score_that_cannot_be_recorded_is_not_shown(project):
+    try_depths(1, max_looks=5)
+    break_ledger(project)
+    shown = []
+    with pytest.raises(hg.LedgerError):
+        try_depths(3, shown=shown)
+    assert shown == []
+
+
+def test_while_observing_a_fault_is_a_warning_and_never_an_error(project, capsys):
+    try_depths(1)
+    break_ledger(project)
+    shown = []
+    with pytest.warns(hg.GuardWarning, match="could not record"):
+        try_depths(3, shown=shown)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        try_depths(5, shown=shown)
+    assert len(shown) == 2
+    assert "a count may be too low" in capsys.readouterr().err
+
+
+def test_a_split_without_a_look_does_not_read_as_clean(capsys):
+    with hg.watch("w"):
+        X_train, X_test, y_train, y_test = split()
+        (tree().fit(X_train, y_train).predict(X_test) == y_test).mean()
+    assert hg.load().test.stamp.startswith("Test set viewed at least 0 times.")
+    assert "No look was seen" in capsys.readouterr().err
+
+
+def test_without_a_split_it_says_so_and_makes_no_study(project, capsys):
+    with hg.watch("w"):
+        tree().fit(X[:400], y[:400]).score(X[400:], y[400:])
+    assert "No split was seen" in capsys.readouterr().err
+    assert not (project / ".guard").exists()
+
+
+def test_one_model_is_one_look_by_whichever_way_it_is_scored():
+    with hg.watch("w", policy="once"):
+        X_train, X_test, y_train, y_test = split()
+        model = LogisticRegression().fit(X_train, y_train)
+        get_scorer("neg_log_loss")(model, X_test, y_test)
+        accuracy_score(y_test.tolist(), list(model.predict(X_test)))
+        roc_auc_score(y_test == 1, model.decision_function(X_test))
+        permutation_importance(model, X_test, y_test, random_state=0)
+        pickle.loads(pickle.dumps(model)).score(X_test, y_test)
+        model.score(X, y)
+    assert hg.load().test.looks == 1
+
+
+def test_an_edit_that_adds_a_curve_to_a_scored_model_adds_no_look():
+    try_depths(3)
+    with hg.watch("w"):
+        X_train, X_test, y_train, y_test = split()
+        model = tree(3).fit(X_train, y_train)
+        area = roc_auc_score(y_test, model.predict_proba(X_test)[:, 1])
+    (look,) = hg.load().report().to_dict()["looks"]
+    assert look["metrics"]["roc_auc"] == area
+
+
+def test_threads_of_the_script_are_each_seen():
+    with hg.watch("w"), ThreadPoolExecutor(3) as pool:
+        X_train, X_test, y_train, y_test = split()
+        list(pool.map(lambda d: tree(d).fit(X_train, y_train).score(X_test, y_test), range(1, 7)))
+    assert hg.load().test.looks == 6
+
+
+def test_training_labels_that_equal_the_test_labels_are_no_look():
+    rows, classes = np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % 2
+    with hg.watch("w"):
+        X_train, X_test, y_train, y_test = train_test_split(
+            rows, classes, test_size=0.5, shuffle=False
+        )
+        model = tree().fit(X_train, y_train)
+        accuracy_score(y_train, model.predict(X_train))
+        assert model.score(X_train, y_train)
+    assert hg.load().test.looks == 0
+    with hg.watch("w"):
+        model.score(X_test, y_test)
+    assert hg.load().test.looks == 1
+
+
+def test_fold_scores_are_recorded_under_their_names_and_signs():
+    features, target = load_diabetes(return_X_y=True)
+    with hg.watch("w"):
+        X_train, _, y_train, _ = train_test_split(features, target, random_state=0)
+        errors = cross_val_score(Ridge(), X_train, y_train, scoring="neg_mean_absolute_error")
+        both = cross_validate(
+            Ridge(0.1), X_train, y_train, scoring=["r2", "neg_mean_squared_error"]
+        )
+        mean_squared_error(y_train, cross_val_predict(Ridge(), X_train, y_train))
+    first, second = hg.load().runs
+    assert first.cv["mae"].folds == list(-errors)
+    assert (second.params["alpha"], second.cv["r2"].folds) == (0.1, list(both["test_r2"]))
+    assert hg.load().test.looks == 0
+
+
+LEAKS = {
+    "fit on all": lambda a, b, c, d: tree().fit(X.to_numpy() * 2, y.to_numpy()),
+    "stacked": lambda a, b, c, d: tree().fit(np.vstack([a, b]) * 2, np.concatenate([c, d])),
+    "some rows": lambda a, b, c, d: tree().fit(X[:300].to_numpy(), y[:300].to_numpy()),
+    "cv on all": lambda a, b, c, d: accuracy_score(y, cross_val_predict(tree(), X, y)),
+    "eval_set": lambda a, b, c, d: Pipeline(
+        [("m", LGBMClassifier(n_estimators=2, verbose=-1))]
+    ).fit(a, c, m__eval_set=[(b, d)]),
+    "folds by hand": lambda *_: [
+        tree().fit(X.iloc[fit], y.iloc[fit]).score(X.iloc[held], y.iloc[held])
+        for fit, held in KFold(3).split(X)
+    ],
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*eval_set.*deprecated")
+@pytest.mark.parametrize("leak", LEAKS)
+def test_learning_from_held_out_rows_is_an_error_and_no_look(leak):
+    with hg.watch("w"):
+        LEAKS[leak](*split())
+    assert findings(hg.load())["trained-on-holdout"] == "error"
+    assert hg.load().test.looks == 0
+
+
+def test_a_model_refitted_on_all_rows_may_not_be_scored_again():
+    with hg.watch("w"):
+        X_train, X_test, y_train, y_test = split()
+        tree(8).fit(X_train, y_train).score(X_test, y_test)
+        final = tree(8).fit(X, y)
+        assert "trained-on-holdout" not in findings(hg.load())
+        final.score(X_test, y_test)
+    assert (hg.load().test.looks, findings(hg.load())["trained-on-holdout"]) == (2, "error")
+
+
+@pytest.mark.parametrize(
+    "features",
+    [X.assign(d=X.a * X.b), X.to_numpy() * 3, PCA(2).fit_transform(X)],
+    ids=["added", "rescaled", "replaced"],
+)
+def test_edited_features_keep_the_split_and_the_count(features):
+    try_depths(1)
+    try_depths(4, features=features)
+    test = holdout_of(hg.load())
+    assert (test["looks"], test["earlier_looks"]) == (2, 0)
+
+
+def test_looks_follow_the_rows_to_another_name():
+    try_depths(1, name="first")
+    try_depths(1, 4, name="second")
+    assert hg.load("first").test.looks == hg.load("second").test.looks == 2
+
+
+def test_other_data_in_the_same_script_is_another_study():
+    def script():
+        with hg.watch("w"):
+            for features, target in ((X, y), load_iris(return_X_y=True)):
+                X_train, X_test, y_train, y_test = train_test_split(
+                    features, target, random_state=0
+                )
+                tree().fit(X_train, y_train).score(X_test, y_test)
+        return [standing(hg.load(name)) for name in ("w", "w-2")]
+
+    assert script() == script()
+    assert [hg.load(name).test.stamp for name in ("w", "w-2")] == [
+        "Test set viewed at least once."
+    ] * 2
+
+
+def test_a_split_of_row_numbers_is_followed():
+    with hg.watch("w"):
+        train, test = train_test_split(np.arange(len(X)), random_state=0)
+        for depth in (1, 4):
+            tree(depth).fit(X.values[train], y.values[train]).score(X.values[test], y.values[test])
+    assert hg.load().test.looks == 2
+
+
+def test_a_test_set_stays_one_when_an_edit_scores_it_first():
+    def script(*sides):
+        with hg.watch("w"):
+            X_train, X_rest, y_train, y_rest = split()
+            parts = train_test_split(X_rest, y_rest, random_state=0)
+            for depth, side in enumerate(sides, start=len(sides)):
+                tree(depth).fit(X_train, y_train).score(parts[side], parts[side + 2])
+
+    script(0, 1)
+    script(1)
+    assert (hg.load().test.looks, hg.load().test.rows) == (2, 32)
+
+
+def test_a_watch_within_a_watch_counts_once_and_keeps_the_policy():
+    with pytest.raises(hg.HoldoutSpent), hg.watch("outer", policy="once"):
+        try_depths(1, 4)
+    assert (hg.load().name, hg.load().test.looks) == ("w", 1)
+
+
+def test_a_lost_ledger_and_the_same_script_give_the_same_count(project):
+    try_depths(1, 4)
+    (project / ".guard" / "ledger.db").unlink()
+    try_depths(1, 4)
+    assert "viewed at least twice" in hg.load().test.stamp
