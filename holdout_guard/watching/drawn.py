@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from holdout_guard.data import containers
+from holdout_guard.data import containers, patterns
+from holdout_guard.data.cells import Hashes, read_cells
 from holdout_guard.data.fingerprints import row_fingerprints
+from holdout_guard.data.grid import as_grid
 from holdout_guard.watching.rows import Positions, Sample, Table, index_of, rows_of
 from holdout_guard.watching.vectors import equal, follows, labels_of
+
+_FEWEST_VALUES, _COLUMNS_COMPARED = 10, 5
 
 
 @dataclass(eq=False, kw_only=True)
@@ -50,6 +54,27 @@ class Drawn(Table):
         alone = len(arrays) == 1 and labels_of(arrays[0]) is not None
         return alone and self.y is None and np.array_equal(self.test, test)
 
+    def was_resampled_into(self, sample: Sample, *, scored: bool) -> bool:
+        """Whether rows that cannot be found one by one were still made from the training part.
+
+        Either a column has its values and none of the test part's own, or before any score the
+        same classes come back evened out.
+        """
+        given = _varied(sample.forms[0] if sample.forms else None, sample.labels)
+        for column in _varied(self.X, self.labels):
+            trained, unseen = (
+                column[self.train],
+                np.setdiff1d(column[self.test], column[self.train]),
+            )
+            for values in given if len(unseen) >= _FEWEST_VALUES else ():
+                if np.isin(np.unique(values), trained).mean() > 0.9:
+                    return not np.isin(unseen, values).any()
+        if scored or self.labels is None or sample.labels is None:
+            return False
+        old, new = (pd.Series(v).value_counts() for v in (self.labels[self.train], sample.labels))
+        evened = new.max() <= 1.02 * new.min() and old.max() > 1.1 * old.min()
+        return len(old) == len(new) and evened and old.min() <= new.min() <= old.max()
+
     def for_target(self, sample: Sample) -> "Drawn | None":
         """The same split for another of its columns or arrays, if that is the sample's target."""
         orders = [order for order in self.orders if len(order) == sample.rows]
@@ -72,16 +97,12 @@ class Drawn(Table):
 
     def with_labels_of(self, fitted: Sample, scored: Sample) -> "Drawn | None":
         """For a split of bare row numbers: the labels of a model's fit and of its score."""
-        if fitted.labels is None or scored.labels is None or len(self) != self.rows_used:
+        if fitted.labels is None or scored.labels is None or fitted.rows + scored.rows != len(self):
             return None
         if (fitted.rows, scored.rows) != (len(self.train), len(self.test)):
             return None
         order = np.argsort(np.concatenate([self.train, self.test]))
         return self.with_target(np.concatenate([fitted.labels, scored.labels])[order])
-
-    @property
-    def rows_used(self) -> int:
-        return len(self.train) + len(self.test)
 
     def used(self, rows: Positions) -> None:
         """The half that is used first is for validation. Using both at once makes them one."""
@@ -113,6 +134,15 @@ def roles(arrays: list[Any]) -> list[Any]:
     X = usable.pop(1 if len(usable) > 1 and _is_vector(usable[0]) and _is_wide(usable[1]) else 0)
     vectors = [array for array in usable if labels_of(array) is not None]
     return [X, *(vectors or [None])]
+
+
+def _varied(X: Any, labels: Any) -> list[Hashes]:
+    """The cells of the columns with the most distinct values."""
+    columns = [] if labels is None else [labels]
+    if X is not None and not (grid := as_grid(X)).is_sparse:
+        columns += map(grid.column, patterns.most_varied(grid, _COLUMNS_COMPARED))
+    cells = (read_cells(column, exact=False).hashes for column in columns)
+    return [hashes for hashes in cells if len(pd.unique(hashes)) >= 5 * _FEWEST_VALUES]
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -12,7 +12,7 @@ from holdout_guard.data import containers, leaks, patterns
 from holdout_guard.data.cells import Hashes, mix
 from holdout_guard.data.grid import as_grid, shared_columns
 from holdout_guard.errors import BadInput
-from holdout_guard.watching.vectors import equal, follows, labels_of
+from holdout_guard.watching.vectors import equal, follows, is_telling, labels_of
 
 Positions = NDArray[np.int64]
 """For each row of a sample, its position in a table, or -1."""
@@ -51,7 +51,7 @@ class Sample:
     @cached_property
     def telling(self) -> bool:
         """Whether the labels' order could not recur by chance, as a short or sorted one can."""
-        return self.labels is not None and patterns.is_irregular(pd.factorize(self.labels)[0])
+        return self.labels is not None and is_telling(self.labels)
 
     def without_features(self) -> "Sample":
         return Sample(self.rows, self.labels, self.index)
@@ -186,7 +186,7 @@ class Table:
         found = np.full(sample.rows, -1, np.int64)
         for order in sorted((o for o in self.orders if len(o) < sample.rows), key=len):
             for end in (slice(len(order)), slice(-len(order), None)):
-                if follows(own[order], given[end]) and Sample.of(given[end]).telling:
+                if follows(own[order], given[end]) and is_telling(given[end]):
                     found[end] = order
         return found if (found >= 0).any() else None
 

@@ -13,6 +13,7 @@ Translation = Callable[[NDArray[Any]], NDArray[Any]]
 
 _FEWEST = 10
 _GLANCE = 64
+_TELLING_BITS, _LONGEST_CYCLE = 24, 24
 _SCALES: tuple[Translation, ...] = (np.asarray, np.log, np.log1p, np.exp, np.sqrt, np.square)
 
 
@@ -46,6 +47,23 @@ def equal(one: NDArray[Any], other: NDArray[Any]) -> bool:
         return bool(np.array_equal(one, other))
     except TypeError:  # pandas' NA is neither equal nor unequal.
         return False
+
+
+def is_telling(values: NDArray[Any]) -> bool:
+    """Whether labels come in an order that other rows would not have by chance or by design."""
+    codes, kinds = pd.factorize(values, use_na_sentinel=False)
+    shares = np.bincount(codes) / len(codes)
+    if -len(codes) * (shares @ np.log2(shares)) < _TELLING_BITS:
+        return False
+    if (numbers := labels.numbers(kinds)) is not None and len(kinds) > 2:
+        steps = np.diff(numbers[codes])
+        if (steps >= 0).all() or (steps <= 0).all():
+            return False
+    changes = np.count_nonzero(np.diff(codes))
+    if changes < min(_TELLING_BITS, len(codes) * float(1 - shares @ shares) / 2):
+        return False
+    periods = range(2, min(len(codes) // 2, _LONGEST_CYCLE) + 1)
+    return not any(np.array_equal(codes[period:], codes[:-period]) for period in periods)
 
 
 def follows(source: NDArray[Any], made: NDArray[Any]) -> bool:

@@ -1,5 +1,6 @@
 """Follows a script's rows from its splits to its fits and scores."""
 
+import copy
 from collections import deque
 from dataclasses import replace
 from datetime import datetime
@@ -16,7 +17,7 @@ from holdout_guard.watching.sightings import Scoring
 from holdout_guard.watching.studies import Studies
 from holdout_guard.watching.tally import Tally
 from holdout_guard.watching.ties import Stored, Tie
-from holdout_guard.watching.vectors import equal
+from holdout_guard.watching.vectors import equal, is_telling
 
 Found = tuple[Table, Positions]
 _MOST_WAITING = 1000
@@ -48,12 +49,13 @@ class Watcher:
                     table.halves += [rows[train], rows[test]]
                     table.remember(*(np.concatenate([table.train, h]) for h in table.halves))
                 return
-        if self.drawn and self.drawn[-1].takes_labels(arrays, test):
-            drawn: Drawn | None = self.drawn[-1].with_target(roles(arrays)[0])
-        else:
-            drawn = Drawn.of(arrays, train, test, self.drawn[-1] if self.drawn else None)
-        if drawn:
-            self._add(drawn)
+        last = self.drawn[-1] if self.drawn else None
+        if last and last.takes_labels(arrays, test):
+            self._add(last.with_target(copy.copy(roles(arrays)[0])), last)
+        elif last and not found and last.was_resampled_into(sample, scored=last in self._ties):
+            return
+        elif drawn := Drawn.of(arrays, train, test, last):
+            self._add(drawn, None)
 
     def learn(self, work: Work) -> dict[Table, Positions]:
         """Put a fit or a cross-validation with its rows, and say where those are."""
@@ -78,14 +80,14 @@ class Watcher:
         return places
 
     def prepare(self, work: Work) -> None:
-        """A transformer's fit. One on as many rows as a split has is taken to be on them all."""
+        """A transformer's fit. The number of rows tells whether they are all, or the test part."""
         sample, table = work.sample, self.drawn[-1] if self.drawn else None
         if table and sample.rows == len(table):
             self._assign(table, np.arange(len(table)), work)
         elif table and sample.rows == len(table.test):
-            rows = table.by_rows(sample)
-            if rows is not None and table.held[rows].all():
-                self._assign(table, rows, work)
+            rows, sized = table.by_rows(sample), [o for o in table.orders if len(o) == sample.rows]
+            if len(sized) == 1 or (rows is not None and table.held[rows].all()):
+                self._assign(table, table.test, work)
         elif not table or sample.rows != len(table.train):
             self._waiting.append((replace(work, sample=Sample(sample.rows, None, None)), None))
 
@@ -100,13 +102,14 @@ class Watcher:
 
     def find_target(self, sample: Sample, fitted: Fitted | None) -> Found | None:
         """The same for a split that has no target yet."""
-        if not self.drawn or self.drawn[-1].labels is not None:
+        bare = next((table for table in reversed(self.drawn) if table.labels is None), None)
+        if bare is None or any(t.test is bare.test and t in self._ties for t in self.drawn):
             return None
         if found := self._with_new_target(sample):
             return found
         lesson = fitted.lessons[0] if fitted and fitted.lessons else None
-        if lesson and (drawn := self.drawn[-1].with_labels_of(lesson.sample, sample)):
-            self._add(drawn)
+        if lesson and (drawn := bare.with_labels_of(lesson.sample, sample)):
+            self._add(drawn, bare)
             return drawn, drawn.test
         return None
 
@@ -134,12 +137,14 @@ class Watcher:
         if not self.drawn:
             self._place_waiting()
 
-    def _add(self, drawn: Drawn) -> None:
+    def _add(self, drawn: Drawn, parent: Drawn | None) -> None:
+        """`parent` is the same split without a target, or with another."""
         backlog = self._backlogs[drawn] = Backlog()
-        if self.drawn and self.drawn[-1].test is drawn.test:
-            earlier = self._backlogs[self.drawn[-1]].fits
-            every = self.drawn[-1].labels is None
-            backlog.fits = {k: v for k, v in earlier.items() if every or k[0] == "preprocessing"}
+        if parent:
+            earlier = self._backlogs[parent]
+            backlog.fits = {k: v for k, v in earlier.fits.items() if k[0] == "preprocessing"}
+            if parent.labels is None:
+                backlog.runs, earlier.runs = earlier.runs, []
         self.drawn.append(drawn)
         for entry in list(self._waiting):
             work = entry[0]
@@ -164,7 +169,7 @@ class Watcher:
         for split in reversed(self.drawn[-3:]):
             drawn = split.for_target(sample)
             if drawn and (rows := drawn.locate(sample)) is not None:
-                self._add(drawn)
+                self._add(drawn, split)
                 return drawn, rows
         return None
 
@@ -234,4 +239,4 @@ def _rows_in(table: Table, lesson: Lesson) -> Positions | None:
 def _of_the_same_data(one: Table, other: Table) -> bool:
     if one.X is other.X or one.labels is None or other.labels is None:
         return one.X is other.X
-    return equal(one.labels, other.labels) and Sample.of(one.labels).telling
+    return equal(one.labels, other.labels) and is_telling(one.labels)
