@@ -50,7 +50,7 @@ def watch(
         # Registered first, so that it comes after the script's own handlers.
         atexit.register(_die_if_interrupted, interrupted)
     name = Path(script).stem if study is None else study
-    with block.watch(name, policy=policy, max_looks=max_looks, ledger=ledger):
+    with program.as_main(), block.watch(name, policy=policy, max_looks=max_looks, ledger=ledger):
         try:
             program.run()
         except KeyboardInterrupt as error:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from holdout_guard import events as ev
 from holdout_guard import parameters, policy
 from holdout_guard.evaluation.predictions import Predictions
-from holdout_guard.history import Look
 from holdout_guard.ledger.store import Writer
 from holdout_guard.looking import taking
 from holdout_guard.looking.access import Access, View
@@ -66,20 +65,14 @@ def _earlier(
 ) -> Observed | None:
     attempt, scale = sighting.attempt, access.handle.scale
     free = [look for look in view.state.looks if look.seq not in others]
-    tokens = _tokens(view, sighting, scale)
-
-    def kept(look: Look) -> Predictions | None:
-        known = look.submission and access.kept(look.submission.blob, writer).on(attempt.kept.rows)
-        return known.predictions if known else None
-
+    tokens = _tokens(view, sighting, scale) if sighting.digest else []
     for look in sorted(free, key=lambda look: look.event.model != attempt.model):
-        known = kept(look)
-        if (
-            look.event.token in tokens
-            if sighting.digest
-            else (known and sighting.shown_by(known, scale))
-        ):
-            return Observed(look.seq, known, new=False)
+        kept = access.kept(look.submission.blob, writer) if look.submission else None
+        if look.event.token in tokens:
+            return Observed(look.seq, kept.predictions if kept else None, new=False)
+        known = kept.on(attempt.kept.rows) if kept and not sighting.digest else None
+        if known and sighting.shown_by(known.predictions, scale):
+            return Observed(look.seq, known.predictions, new=False)
     half = None if sighting.digest else taking.half_seen(access, writer, view, attempt)
     if half is None or half.seq in others:
         return None

@@ -38,6 +38,7 @@ class Reader:
         self.studies = Studies(name, request, path)
         self.watcher, self._models = Watcher(self.studies, since), Models()
 
+    @np.errstate(all="ignore")
     def read(self, call: Call, result: Any) -> None:
         match call.kind:
             case "split":

@@ -105,7 +105,7 @@ class Drawn(Table):
         return self.with_target(np.concatenate([fitted.labels, scored.labels])[order])
 
     def used(self, rows: Positions) -> None:
-        """The half that is used first is for validation. Using both at once makes them one."""
+        """The half that is used first, without the other, is for validation."""
         if self.settled or not self.halves:
             return
         touched = [bool(np.isin(half, rows).any()) for half in self.halves]

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from holdout_guard import events as ev
 from holdout_guard.data import labels
+from holdout_guard.errors import BadInput, warn
 from holdout_guard.records import Model, Use
 from holdout_guard.watching.rows import Positions, Sample, Table
 from holdout_guard.watching.runs import Runs
@@ -48,7 +49,6 @@ class Backlog:
             self.runs.append((work.runs, work.on_target_of(table, rows)))
 
     def record(self, tie: Tie) -> None:
-        """What fails to be written stays for the next try."""
         for (use, model), used in list(self.fits.items()):
             rows = np.flatnonzero(used)
             for held in tie.holdouts:
@@ -58,7 +58,10 @@ class Backlog:
             del self.fits[use, model]
         while self.runs:
             runs, same_target = self.runs.pop(0)
-            runs.record(tie.handle, same_target=same_target)
+            try:
+                runs.record(tie.handle, same_target=same_target)
+            except BadInput as error:  # It must not cost the look that is about to be recorded.
+                warn(f"A cross-validation is left out of the runs. {error}")
 
 
 def record_fit(held: Held, use: Use, model: Model, rows: int) -> None:

@@ -162,7 +162,9 @@ class Table:
         if self.labels is not None and sample.labels is not None:
             # A few rows may equal others by chance, as after imputing.
             own, labels = self.labels[found[lone]], sample.labels[lone]
-            if not follows(own, labels) and np.mean(own.astype(object) == labels) < 0.95:
+            differ = own.astype(object) != labels
+            chance = differ.mean() < 0.05 and not self.held[found[lone]][differ].any()
+            if not chance and not follows(own, labels):
                 return None
         held = (found >= 0) & self.held[found]
         if held.any() and (found < 0).any() and not self.held.all():

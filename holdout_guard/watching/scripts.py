@@ -31,19 +31,24 @@ class Script:
         is_notebook = self._path.suffix.lower() == ".ipynb"
         self._cells = _code_cells(path, self._source) if is_notebook else None
 
-    def run(self) -> None:
+    @contextmanager
+    def as_main(self) -> Iterator[None]:
+        """Make it the main program, which is also where the ledger learns a record's script."""
         vars(self.module)["__builtins__"] = builtins
         before = sys.argv, sys.path[:], sys.modules["__main__"]
         sys.argv, sys.modules["__main__"] = self._argv, self.module
         if not sys.flags.safe_path:
             sys.path[0] = str(self._path.resolve().parent)
         try:
-            if self._cells is None:
-                self._run_file()
-            else:
-                self._run_cells(self._cells)
+            yield
         finally:
             sys.argv, sys.path[:], sys.modules["__main__"] = before
+
+    def run(self) -> None:
+        if self._cells is None:
+            self._run_file()
+        else:
+            self._run_cells(self._cells)
 
     def _run_file(self) -> None:
         file = str(self._path)

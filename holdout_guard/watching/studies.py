@@ -1,6 +1,8 @@
 """The watch's way to the ledger: the studies that it has, and the adoption of a script's split."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -101,7 +103,8 @@ class Studies:
             known = relative or (adopter.name if adopter.name in history.seals else None)
             return replace(adopter, ledger=book, history=history).adopt(known)
 
-        handle, history, _ = commit(self._path, adopter.name, propose, self._request)
+        with _out_of_the_scripts_log():
+            handle, history, _ = commit(self._path, adopter.name, propose, self._request)
         self._ledger = handle.ledger
         table = Stored.of(handle, [handle.holdouts(history)["test"]], None)
         scored = adopter.intake.pieces[TEST]
@@ -169,6 +172,18 @@ class Studies:
         rows = np.full(len(drawn), -1)
         rows[np.concatenate([drawn.rest(test), test])] = pd.Index(table.row_ids).get_indexer(ids)
         return table.tie.through(rows)
+
+
+@contextmanager
+def _out_of_the_scripts_log() -> Iterator[None]:
+    """Alembic tells of making a ledger, at a level that scripts commonly print."""
+    logger = logging.getLogger("alembic")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _has_policy(history: History, sealed: ev.Sealed) -> bool:

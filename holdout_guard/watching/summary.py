@@ -20,7 +20,8 @@ def lines(watcher: Watcher) -> list[str]:
             told.append(f"Findings: {codes}.")
         told.append(f"For the report, run: guard report {shlex.quote(name)}")
     if told and not watcher.tallies:
-        told.append("No look was seen this time. Scores by hand or in other processes cannot be.")
+        unseen = "No look" if watcher.drawn else "No split and no look"
+        told.append(f"{unseen} was seen this time. Not every score can be, such as one by hand.")
     if halved := [table for table in watcher.drawn if table.halves]:
         validation, test = (counted(len(half), "row") for half in halved[-1].halves)
         told.append(

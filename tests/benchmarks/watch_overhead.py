@@ -27,8 +27,8 @@ X_train, X_test, y_train, y_test = train_test_split(pd.DataFrame(X), pd.Series(y
 scaler = StandardScaler()
 X_train, X_test = scaler.fit_transform(X_train), scaler.transform(X_test)
 grid = {"max_depth": [4, 8, None], "min_samples_leaf": [1, 10]}
-search = GridSearchCV(RandomForestClassifier(35, random_state=0), grid, cv=3)
-models = [LogisticRegression(), GradientBoostingClassifier(n_estimators=60, random_state=0)]
+search = GridSearchCV(RandomForestClassifier(55, random_state=0), grid, cv=3)
+models = [LogisticRegression(), GradientBoostingClassifier(n_estimators=90, random_state=0)]
 for model in models:
     print(cross_val_score(model, X_train, y_train, cv=3).mean())
 for model in [*models, search]:

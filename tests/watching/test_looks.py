@@ -277,3 +277,45 @@ def test_a_lost_ledger_and_the_same_script_give_the_same_count(project):
     (project / ".guard" / "ledger.db").unlink()
     try_depths(1, 4)
     assert "viewed at least twice" in hg.load().test.stamp
+
+
+def test_a_subgroup_scored_before_the_whole_is_the_same_look_every_time():
+    for _ in range(2):
+        with hg.watch("w", policy="once"):
+            X_train, X_test, y_train, y_test = split()
+            model = tree().fit(X_train, y_train)
+            model.score(X_test[X_test.c > 0], y_test[X_test.c > 0])
+            score = model.score(X_test, y_test)
+        assert hg.load().report().to_dict()["estimate"]["score"] == score
+
+
+def test_comparing_two_models_predictions_is_no_look():
+    with hg.watch("w"):
+        X_train, X_test, y_train, _ = train_test_split(X, (X.a + X.b > 0) * 1, random_state=0)
+        one, other = (LogisticRegression(C=c).fit(X_train, y_train) for c in (0.01, 0.02))
+        accuracy_score(one.predict(X_test), other.predict(X_test))
+    assert hg.load().test.looks == 0
+
+
+def test_a_split_of_resampled_training_rows_is_validation():
+    with hg.watch("w"):
+        X_train, X_test, y_train, y_test = split()
+        rows = np.random.default_rng(0).integers(len(X_train), size=600)
+        wider = np.c_[X_train, X_train.a**2][rows]
+        X_fit, X_val, y_fit, y_val = train_test_split(wider, y_train.to_numpy()[rows])
+        model = tree().fit(X_fit, y_fit)
+        model.score(X_val, y_val)
+        model.score(np.c_[X_test, X_test.a**2], y_test)
+    assert (hg.load().test.looks, hg.load().test.rows) == (1, len(y_test))
+
+
+def test_fold_scores_that_cannot_be_a_run_cost_no_look():
+    def script():
+        with hg.watch("w"):
+            X_train, X_test, y_train, y_test = split()
+            cross_validate(tree(), X_train, y_train, cv=2, scoring={"accuracy": lambda *_: 80})
+            tree().fit(X_train, y_train).score(X_test, y_test)
+
+    with pytest.warns(hg.GuardWarning, match="accuracy cannot be 80"):
+        script()
+    assert hg.load().test.looks == 1

@@ -170,3 +170,10 @@ def test_in_a_process_of_its_own_imports_workers_and_ctrl_c_are_as_usual():
     assert "KeyboardInterrupt" in done.stderr
     assert float(Path("log.txt").read_text()) == hg.load().report().to_dict()["estimate"]["score"]
     assert [run.name for run in hg.load().runs if run.cv] == ["Own"]
+
+
+def test_the_scripts_log_stays_its_own_and_its_runs_name_it(guard, caplog):
+    caplog.set_level("INFO")
+    guard("watch", write("train.py", f"{SCORING}\ncross_val_score(DecisionTreeClassifier(), X, y)"))
+    assert caplog.records == []
+    assert json.loads(guard("show", 1, "--format", "json").stdout)["script"].endswith("train.py")
