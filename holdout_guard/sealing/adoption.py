@@ -9,6 +9,7 @@ import numpy as np
 
 from holdout_guard import events as ev
 from holdout_guard.data import containers, patterns
+from holdout_guard.data.fingerprints import row_fingerprints
 from holdout_guard.data.matching import Match, infer_recoding
 from holdout_guard.data.splits import TEST
 from holdout_guard.errors import SealConflict
@@ -114,6 +115,12 @@ class Adopter(Proposer):
         split = super()._new_split(plan, placement, before)
         (test,) = split.holdouts
         policy = test.policy if before else Policy("counted", chosen=False)
-        return replace(
-            split, holdouts=(replace(test, policy=policy, mark=self.mark, watched=True),)
-        )
+        share = test.trained_share if before and self._known_one_by_one(before) else None
+        test = replace(test, policy=policy, mark=self.mark, trained_share=share, watched=True)
+        return replace(split, holdouts=(test,))
+
+    def _known_one_by_one(self, before: Recognised) -> bool:
+        """Twins are matched in the script's order, which says nothing of their earlier side."""
+        sides = (before.reference.rows, self.intake.rows)
+        distinct = (len(np.unique(row_fingerprints(rows.X))) / len(rows) for rows in sides)
+        return not before.doubtful.any() and min(distinct) >= 0.99

@@ -319,3 +319,12 @@ def test_fold_scores_that_cannot_be_a_run_cost_no_look():
     with pytest.warns(hg.GuardWarning, match="accuracy cannot be 80"):
         script()
     assert hg.load().test.looks == 1
+
+
+def test_a_resplit_gives_the_share_of_former_training_rows_only_where_it_is_known():
+    for seed in (0, 1):
+        try_depths(1, seed=seed)
+    share = split(1)[1].index.isin(split(0)[0].index).mean()
+    assert f"{share:.0%} of these rows were training rows" in hg.load().test.stamp
+    try_depths(1, seed=2, features=(X > 0) * 1)
+    assert hg.load().test.stamp.endswith("re-split twice, with 2 earlier looks.")
