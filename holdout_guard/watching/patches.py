@@ -69,6 +69,8 @@ class Patches(ExitStack):
     def _module(self, module: ModuleType) -> None:
         if module.__name__ == "sklearn.base":
             self._family(module.BaseEstimator)
+            # A new transformer's methods are wrapped for `set_output` after the first hook has run.
+            self._family(module.TransformerMixin)
             return
         for name, kind in (_FUNCTIONS.get(module.__name__) or _metrics(module)).items():
             self._function(getattr(module, name), kind)

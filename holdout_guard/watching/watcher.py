@@ -20,7 +20,7 @@ from holdout_guard.watching.ties import Stored, Tie
 from holdout_guard.watching.vectors import equal, is_telling
 
 Found = tuple[Table, Positions]
-_MOST_WAITING = 1000
+_MOST_WAITING = 256
 
 
 class Watcher:

@@ -328,3 +328,14 @@ def test_a_resplit_gives_the_share_of_former_training_rows_only_where_it_is_know
     assert f"{share:.0%} of these rows were training rows" in hg.load().test.stamp
     try_depths(1, seed=2, features=(X > 0) * 1)
     assert hg.load().test.stamp.endswith("re-split twice, with 2 earlier looks.")
+
+
+def test_a_transformer_whose_class_is_defined_during_the_watch_is_seen():
+    with hg.watch("w"):
+
+        class Later(PCA):
+            def fit_transform(self, X, y=None):
+                return X - X.mean()
+
+        split(features=Later().fit_transform(X))
+    assert findings(hg.load())["preprocessed-before-split"] == "note"
