@@ -70,9 +70,12 @@ class Table:
     def __len__(self) -> int:
         return len(self.held)
 
+    def is_part(self, rows: Positions) -> bool:
+        return any(np.array_equal(rows, order) for order in self.orders)
+
     def remember(self, *orders: Positions) -> None:
         for order in orders:
-            if (order >= 0).all() and not any(np.array_equal(order, o) for o in self.orders):
+            if (order >= 0).all() and not self.is_part(order):
                 self.orders.append(order)
 
     def by_labels(self, sample: Sample) -> Positions | None:
@@ -108,8 +111,9 @@ class Table:
             return found if self._bears_out(found, sample) else None
         # An index that was reset names the wrong rows, and these labels could not show that.
         plain = sample.index.equals(pd.RangeIndex(sample.rows))
-        known = any(np.array_equal(found, order) for order in self.orders)
-        return found if known and not plain and self._bears_out(found, sample) else None
+        return (
+            found if self.is_part(found) and not plain and self._bears_out(found, sample) else None
+        )
 
     def _has_index(self, order: Positions, sample: Sample) -> bool:
         return bool(self.index[order].equals(sample.index))

@@ -63,7 +63,7 @@ class Watcher:
         found = self._among_drawn(sample) or self._with_new_target(sample)
         places: dict[Table, Positions] = dict([found] if found else [])
         earlier = None
-        if not found or (found[1] < 0).any():
+        if not found or not found[0].is_part(found[1]):
             for table in self.studies.stored(watched=not self.drawn):
                 if (rows := table.locate(sample)) is None:
                     continue
@@ -93,12 +93,15 @@ class Watcher:
 
     def find(self, sample: Sample) -> Found | None:
         """Where the labels of a score lie."""
-        if found := self._among_drawn(sample):
+        found = self._among_drawn(sample)
+        if found and found[0].is_part(found[1]):
             return found
         for table in self.studies.stored(watched=not self.drawn):
-            if (rows := table.locate(sample)) is not None:
+            rows = table.locate(sample)
+            # Where features have few values, a sealed row can pass for its twin in a split.
+            if rows is not None and (not found or (table.held[rows] & (rows >= 0)).all()):
                 return table, rows
-        return None
+        return found
 
     def find_target(self, sample: Sample, fitted: Fitted | None) -> Found | None:
         """The same for a split that has no target yet."""

@@ -105,3 +105,15 @@ def test_the_reserve_stays_locked_and_new_data_is_followed():
         spring = study.add_holdout("spring", new)
         fitted(study).score(new[COLUMNS], new.y)
     assert (study.reserve.looks, spring.looks) == (0, 1)
+
+
+def test_sealed_rows_are_not_taken_for_their_twins_in_the_scripts_own_split():
+    frame = FRAME.assign(a=(FRAME.a > 0) * 1, b=(FRAME.b > 0) * 1, c=0)
+    frame.loc[[0, 499], ["c", "y"]] = 1
+    frame.loc[499, ["a", "b"]] = frame.loc[0, ["a", "b"]]
+    train, test = frame[:400], frame[400:]
+    study = seal(train, test_data=test)
+    with hg.watch("script"):
+        X_fit, _, y_fit, _ = train_test_split(train[COLUMNS], train.y, random_state=0)
+        tree().fit(X_fit, y_fit).score(test[COLUMNS], test.y)
+    assert study.test.looks == 1
