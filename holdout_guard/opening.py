@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 from holdout_guard import events as ev
@@ -12,6 +11,7 @@ from holdout_guard.errors import BadInput, SealConflict, warn
 from holdout_guard.handle import Handle
 from holdout_guard.history import History
 from holdout_guard.ledger.location import Location, locate
+from holdout_guard.ledger.place import Place
 from holdout_guard.ledger.store import Ledger, Writer
 from holdout_guard.looking.access import record_exposure
 from holdout_guard.phrases import counted, title
@@ -116,7 +116,7 @@ def load(name: str | None = None, *, ledger: Location = None) -> Study:
 
 
 def commit(
-    path: Path,
+    path: Place,
     name: str,
     propose: Callable[[Ledger, History], Proposal],
     request: policies.PolicyRequest,

@@ -328,9 +328,20 @@ class TradeOff:
 
 
 @dataclass(frozen=True)
+class ResidualBand:
+    """A slice of the rows with like predictions."""
+
+    predicted: float
+    """Their median prediction."""
+    quantiles: tuple[float, ...]
+    """Of actual less predicted, at 5%, 25%, 50%, 75% and 95%."""
+
+
+@dataclass(frozen=True)
 class OutOfFold:
     """What a run's pooled out-of-fold predictions show. Stored in a blob of its own."""
 
     scores: Scores
     positive: int | None
     thresholds: TradeOff | None = None
+    residuals: tuple[ResidualBand, ...] = ()

@@ -169,6 +169,9 @@ def _at_holdout(case: Case, step: Step, event: ev.HoldoutEvent) -> Iterator[Step
         case ev.Witnessed():
             looks = counted(sum(look.count for look in event.looks.values()), "look")
             yield replace(step, kind="witness", detail=f"A witness told of {looks} from elsewhere.")
+        case ev.FittedOn():
+            detail = f"{event.model.name} learnt from {counted(event.rows, 'row')} ({event.use})."
+            yield replace(step, kind="fitted-on", detail=detail)
         case ev.Exposed():
             yield replace(step, kind="exposure", detail="Its labels were handed out as a feature.")
 

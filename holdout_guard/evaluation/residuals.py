@@ -1,25 +1,15 @@
 """A regression's residuals, summed up in a size that does not grow with the rows."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from holdout_guard.problem import Problem
+from holdout_guard.records import ResidualBand
 
 _MOST_BANDS, _FEWEST_ROWS = 20, 20
 _LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
-
-
-@dataclass(frozen=True)
-class ResidualBand:
-    """A slice of the rows with like predictions."""
-
-    predicted: float
-    """Their median prediction."""
-    quantiles: tuple[float, ...]
-    """Of actual less predicted, at 5%, 25%, 50%, 75% and 95%."""
 
 
 def residual_bands(

@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
 
 from holdout_guard.phrases import number
 from holdout_guard.problem import Problem, higher_is_better
-from holdout_guard.records import TradeOff
+from holdout_guard.records import ResidualBand, TradeOff
 from holdout_guard.report.model import HoldoutRow
 from holdout_guard.report.plotting import Axis, Chart, Plane, Series
-
-if TYPE_CHECKING:
-    from holdout_guard.evaluation.residuals import ResidualBand
 
 _CROWDED = 60
 
@@ -81,7 +77,7 @@ def thresholds(trade_off: TradeOff) -> list[Chart]:
     return charts
 
 
-def residuals(bands: Sequence["ResidualBand"]) -> Chart:
+def residuals(bands: Sequence[ResidualBand]) -> Chart:
     y = Axis.over((0, *(value for band in bands for value in band.quantiles)))
     plane = Plane(Axis.over(band.predicted for band in bands), y, "predicted", "actual - predicted")
 

@@ -39,7 +39,7 @@ def render(model: ReportModel) -> str:
         estimate=case.estimate,
         pooled=pooled,
         pooled_run=pooled_run,
-        residuals=getattr(pooled, "residuals", ()),
+        residuals=pooled.residuals if pooled else (),
         plot=run_plot(model) if any(run.cv for run in case.runs) else None,
         seal=functools.partial(_seal, model),
         listed_looks=functools.partial(_listed_looks, model),

@@ -20,6 +20,7 @@ from holdout_guard.errors import BadInput
 from holdout_guard.evaluation import estimators
 from holdout_guard.evaluation.metrics import measure, summary
 from holdout_guard.evaluation.predictions import Predictions
+from holdout_guard.evaluation.residuals import residual_bands
 from holdout_guard.evaluation.thresholds import trade_off
 from holdout_guard.handle import Handle
 from holdout_guard.ledger import chain, vault
@@ -98,7 +99,8 @@ class Job:
         problem, truth = self.problem, self.truth[once.rows]
         thresholds = trade_off(problem, truth, once.predictions)
         scores = summary(problem, problem.usual_metrics, truth, once.predictions)
-        shown = chain.encode(OutOfFold(scores, problem.positive, thresholds))
+        residuals = residual_bands(problem, truth, once.predictions.values)
+        shown = chain.encode(OutOfFold(scores, problem.positive, thresholds, residuals))
         return [kept.encrypted(), vault.encrypt(shown.encode())]
 
 

@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from holdout_guard import policy as policies
 from holdout_guard.errors import GuardWarning, HoldoutSpent, ReserveLocked, warn
 from holdout_guard.ledger.location import Location, locate
+from holdout_guard.ledger.place import Place
 from holdout_guard.watching.dispatch import Call, listeners
 from holdout_guard.watching.patches import Patches
 
@@ -64,7 +64,7 @@ def watch(
 
 
 class _Watch:
-    def __init__(self, name: str, request: policies.PolicyRequest, path: Path) -> None:
+    def __init__(self, name: str, request: policies.PolicyRequest, path: Place) -> None:
         self.name, self.request, self.path = name, request, path
         self.deferred = False
         """Whether a watch within this one took over for a while."""

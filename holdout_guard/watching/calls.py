@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from holdout_guard import run as runs_api
 from holdout_guard.evaluation import estimators
+from holdout_guard.ledger.place import Place
 from holdout_guard.looking.taking import Purpose
 from holdout_guard.policy import PolicyRequest
 from holdout_guard.records import Use
@@ -34,7 +34,7 @@ _HARMLESS = {
 
 
 class Reader:
-    def __init__(self, name: str, request: PolicyRequest, path: Path, since: datetime) -> None:
+    def __init__(self, name: str, request: PolicyRequest, path: Place, since: datetime) -> None:
         self.studies = Studies(name, request, path)
         self.watcher, self._models = Watcher(self.studies, since), Models()
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from holdout_guard.data.splits import TEST, TRAIN
 from holdout_guard.errors import SealConflict
 from holdout_guard.handle import Handle
 from holdout_guard.history import History
+from holdout_guard.ledger.place import Place
 from holdout_guard.ledger.store import Ledger
 from holdout_guard.opening import commit
 from holdout_guard.policy import PolicyRequest
@@ -31,7 +31,7 @@ from holdout_guard.watching.ties import Stored, Tie
 
 
 class Studies:
-    def __init__(self, name: str, request: PolicyRequest, path: Path) -> None:
+    def __init__(self, name: str, request: PolicyRequest, path: Place) -> None:
         self.name, self._request, self._path = name, request, path
         self.enforcing = request.given
         self.touched: dict[str, Handle] = {}

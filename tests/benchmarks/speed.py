@@ -1,4 +1,4 @@
-"""Speed as ratios in one run, beside Optuna and MLflow. Needs the extra `benchmark`.
+"""Speed as ratios in one run, beside Optuna and MLflow. Needs the extra `test`.
 
 python -m tests.benchmarks.speed [records] [start] [folds] [seal] [writers]
 """
