@@ -225,6 +225,8 @@ class RunStarted(Event, kind="run-started"):
     versions: dict[str, str] = field(default_factory=dict)
     pid: int = 0
     process_start: float = 0.0
+    session: str = ""
+    """Equal for the runs of one `Study` object and of its copies in workers."""
     provenance: Provenance | None = None
 
 

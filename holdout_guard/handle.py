@@ -1,5 +1,7 @@
 """What a study, its runs and its holdouts share: the ledger, and the seal that they came from."""
 
+import secrets
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -27,16 +29,22 @@ class Handle:
     openings: ClassVar[int] = 0
     """Rises when this process opens a study or adds a holdout, so that a watch need not poll."""
 
-    def __init__(self, ledger: Ledger, name: str, sealed: ev.Sealed) -> None:
+    def __init__(self, ledger: Ledger, name: str, sealed: ev.Sealed, session: str = "") -> None:
         Handle.openings += 1
         self.ledger, self.name, self.sealed = ledger, name, sealed
         self.split = sealed.split.id
-        self.own_runs: set[int] = set()
+        self.session = session or secrets.token_hex(6)
+        self.unrecorded: dict[int, Callable[[], None]] = {}
+        """For each run of which the ledger could not take all, what writes the rest."""
         self._fresh_parts: dict[str, Part] = {}
         self._constant_scores: dict[Problem, float | None] = {}
 
-    def __reduce__(self) -> tuple[type["Handle"], tuple[Ledger, str, ev.Sealed]]:
-        return Handle, (self.ledger, self.name, self.sealed)
+    def __reduce__(self) -> tuple[type["Handle"], tuple[Ledger, str, ev.Sealed, str]]:
+        return Handle, (self.ledger, self.name, self.sealed, self.session)
+
+    def catch_up(self) -> None:
+        for write in list(self.unrecorded.values()):
+            write()
 
     def write(self, origin: Origin | None = None) -> AbstractContextManager[Writer]:
         return self.ledger.write(self.name, origin)

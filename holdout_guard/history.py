@@ -1,5 +1,6 @@
 """What the events add up to: every study's seals, and every holdout's looks."""
 
+import bisect
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -79,7 +80,13 @@ class HoldoutState:
         return Policy("counted", None if None in budgets else max(filter(None, budgets)))
 
     def look(self, seq: int) -> Look:
-        return next(look for look in reversed(self.looks) if look.seq == seq)
+        return self.looks[self.place_of(seq)]
+
+    def place_of(self, seq: int) -> int:
+        place = bisect.bisect_left(self.looks, seq, key=lambda look: look.seq)
+        if self.looks[place].seq != seq:
+            raise LookupError(seq)
+        return place
 
     def scored(self, problem: Problem) -> list[tuple[Look, float]]:
         """The looks that have a value for the primary metric, with that value."""
@@ -249,5 +256,6 @@ def _holdout_after(state: HoldoutState, entry: ev.Entry, event: ev.HoldoutEvent)
 
 
 def _with_look(state: HoldoutState, changed: Look) -> HoldoutState:
-    looks = tuple(changed if look.seq == changed.seq else look for look in state.looks)
-    return replace(state, looks=looks)
+    looks = list(state.looks)
+    looks[state.place_of(changed.seq)] = changed
+    return replace(state, looks=tuple(looks))

@@ -160,6 +160,7 @@ class Holdout:
     def _unlocked(self, call: str, reason: Any) -> View:
         """Counts never fall, so what is unlocked now is still so when the look is written."""
         self._access.handle.require_rows()
+        self._access.handle.catch_up()
         view = self._access.view()
         if refusal := policy.locked(self._access.handle.name, view.state, view.holdouts):
             raise self._access.refuse(refusal, call, reason if isinstance(reason, str) else None)

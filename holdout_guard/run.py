@@ -1,29 +1,25 @@
 """One model tried: its parameters, its cross-validation scores, and how it ended."""
 
-import atexit
 import os
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from types import TracebackType
 from typing import Any, Self
 
 from holdout_guard import events as ev
 from holdout_guard import parameters, policy
-from holdout_guard.errors import BadInput, LedgerError, warn
+from holdout_guard.errors import BadInput
 from holdout_guard.handle import Handle
 from holdout_guard.ledger.origin import library_versions, process_start
-from holdout_guard.ledger.store import Writer
-from holdout_guard.ledger.vault import Encrypted
 from holdout_guard.phrases import number
-from holdout_guard.ranking import RunRecord, run_after
+from holdout_guard.ranking import RunRecord
 from holdout_guard.running import logged, preparing, searches
+from holdout_guard.running.recorder import Recorder
 
 _enclosing: ContextVar[tuple["Run", ...]] = ContextVar("enclosing", default=())
-_unfinished: dict[int, "Run"] = {}
 
 
 @dataclass(frozen=True)
@@ -40,11 +36,13 @@ class CvScore:
 class Run:
     """Made by `Study.run`. As a context manager it records an exception, and passes it on."""
 
-    def __init__(self, handle: Handle, record: RunRecord) -> None:
-        self._handle, self._record = handle, record
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self._handle = recorder, recorder.handle
         self._depth = 0
-        self._before_scores: dict[str, Any] = {}
-        self._after_scores = False
+
+    @property
+    def _record(self) -> RunRecord:
+        return self._recorder.record
 
     def __repr__(self) -> str:
         first = [f", CV {name} {number(s.mean)}" for name, s in self._record.cv.items()][:1]
@@ -69,7 +67,7 @@ class Run:
     ) -> None:
         self._depth -= 1
         _enclosing.set(tuple(run for run in _enclosing.get() if run is not self))
-        self._end(error)
+        self._recorder.end(error)
 
     @property
     def id(self) -> int:
@@ -93,7 +91,7 @@ class Run:
     def cv(self) -> dict[str, CvScore]:
         return {
             name: CvScore(list(s.folds), s.mean, s.std, list(s.training))
-            for name, s in self._record.cv.items()
+            for name, s in (self._record.cv | self._recorder.unrecorded).items()
         }
 
     def cross_validate(
@@ -116,7 +114,7 @@ class Run:
         with self._working():
             job = preparing.prepare(self._handle, estimator, X, y, cv, scoring, groups)
             recorded, blobs = job.run(self.name, n_jobs, params)
-            self._keep([recorded], blobs)
+            self._recorder.scores([recorded], blobs)
         return self.cv
 
     def log_cv(self, scores: Any, *, metric: str | None = None) -> dict[str, CvScore]:
@@ -130,34 +128,13 @@ class Run:
             metric = None if metric is None else policy.text("metric", metric)
             problem = handle.problem(handle.ledger.history())
             if searches.is_search(scores):
-                self._keep(searches.candidates(handle, problem, scores, metric))
+                self._recorder.scores(searches.candidates(handle, problem, scores, metric))
             else:
-                self._keep([ev.CvRecorded(logged.read(handle, problem, scores, metric))])
+                self._recorder.scores([ev.CvRecorded(logged.read(handle, problem, scores, metric))])
         return self.cv
 
     def log_params(self, params: Mapping[str, Any]) -> None:
-        stored, record = parameters.store_all("params", params), self._record
-        before = record.started.params | self._before_scores
-        # Where parameters came before the scores, other values for them begin the next model.
-        if record.cv and any(before.get(name, value) != value for name, value in stored.items()):
-            with self._handle.write(record.origin) as writer:
-                following = self._next(writer)
-            self._record = following
-            _unfinished[id(self)] = self
-        self._append(ev.ParamsLogged(stored))
-        if self._record.cv:
-            self._after_scores = True
-        else:
-            self._before_scores |= stored
-
-    def _next(self, writer: Writer) -> RunRecord:
-        """A run is one model. Another one follows under the same name, and nothing is lost."""
-        record = self._record
-        if record.status == "running":
-            writer.append(ev.RunEnded("finished"), record.id)
-        started = replace(record.started, params=record.started.params | self._before_scores)
-        self._after_scores = False
-        return _begin(self._handle, writer, started)
+        self._recorder.params(parameters.store_all("params", params))
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -166,68 +143,10 @@ class Run:
             yield
         except BaseException as error:
             if not self._depth:
-                self._end(error)
+                self._recorder.end(error)
             raise
         if not self._depth:
-            self._end(None)
-
-    def _keep(self, records: Sequence[ev.CvRecorded], blobs: Sequence[Encrypted] = ()) -> None:
-        """The first record is this run's. Any others become runs beside it."""
-        (own, *others), record = records, self._record
-        another = _is_another(record, own)
-        unclear = another and self._before_scores and self._after_scores
-        with self._handle.write(record.origin) as writer:
-            if another:
-                record = self._next(writer)
-            writer.put(*blobs)
-            record = run_after(record, writer.append(own, record.id))
-            for place, other in enumerate(others, start=2):
-                started = replace(record.started, name=f"{record.name}/{place}")
-                id_ = _begin(self._handle, writer, started).id
-                writer.append(other, id_)
-                writer.append(ev.RunEnded("finished"), id_)
-        self._record = record
-        if unclear:
-            warn(
-                f'The run "{self.name}" has several models, and it is unclear which of them its '
-                "logged parameters belong to. Use one study.run() for each model."
-            )
-        if odd := [name for name, scores in own.scores.items() if not scores.finite]:
-            problem = self._handle.sealed.problem
-            if problem.metric in odd or len(odd) == len(own.scores):
-                warn(
-                    f'A fold score of the run "{self.name}" is NaN or infinite ({", ".join(odd)}). '
-                    "The scores are kept, but the run is not ranked by them."
-                )
-
-    def _end(self, error: BaseException | None) -> None:
-        _unfinished.pop(id(self), None)
-        if self.status != "running":
-            return
-        if error is None or (isinstance(error, SystemExit) and not error.code):
-            self._append(ev.RunEnded("finished"))
-            return
-        stopped = isinstance(error, KeyboardInterrupt)
-        # The user's exception matters more than a failure to record it.
-        with suppress(LedgerError):
-            self._append(ev.RunEnded("interrupted" if stopped else "failed", type(error).__name__))
-
-    def _append(self, event: ev.Event) -> None:
-        with self._handle.write(self._record.origin) as writer:
-            self._handle.problem(writer.history())
-            entry = writer.append(event, self.id)
-        self._record = run_after(self._record, entry)
-
-
-def _is_another(run: RunRecord, new: ev.CvRecorded) -> bool:
-    """Whether these scores are a second try, another model's, or would replace the run's own."""
-    if run.status in ("failed", "interrupted") or (
-        run.model and new.model and run.model != new.model
-    ):
-        return True
-    return any(
-        str(run.cv[name].folds) != str(s.folds) for name, s in new.scores.items() if name in run.cv
-    )
+            self._recorder.end(None)
 
 
 def start(handle: Handle, name: str | None, params: Any, tags: Any) -> Run:
@@ -241,12 +160,9 @@ def start(handle: Handle, name: str | None, params: Any, tags: Any) -> Run:
         versions=library_versions(),
         pid=os.getpid(),
         process_start=process_start(os.getpid()),
+        session=handle.session,
     )
-    with handle.write() as writer:
-        handle.problem(writer.history())
-        run = Run(handle, _begin(handle, writer, started))
-    _unfinished[id(run)] = run
-    return run
+    return Run(Recorder.begin(handle, started))
 
 
 def is_enclosed() -> bool:
@@ -269,18 +185,3 @@ def reference_to(handle: Handle, run: Any) -> int | str | None:
     if isinstance(run, Integral) and int(run) in handle.ledger.runs(handle.name).runs:
         return int(run)
     raise BadInput(f'run must be a run of "{handle.name}", its id or a name, not {run!r}.')
-
-
-def _begin(handle: Handle, writer: Writer, started: ev.RunStarted) -> RunRecord:
-    record = run_after(None, writer.append(started, writer.next_run_id()))
-    handle.own_runs.add(record.id)
-    return record
-
-
-@atexit.register
-def _finish_unfinished() -> None:
-    """A run outside `with` that never got scores was not interrupted if its process ends well."""
-    for run in list(_unfinished.values()):
-        if run._record.started.pid == os.getpid():
-            with suppress(LedgerError):
-                run._end(getattr(sys, "last_value", None) if not hasattr(sys, "ps1") else None)

@@ -1,6 +1,7 @@
 """One prediction problem: its training rows, its runs and its holdouts."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from holdout_guard import policy as policies
 from holdout_guard import run as runs
 from holdout_guard.data import containers, splits
 from holdout_guard.data.splitter import Splitter
-from holdout_guard.errors import BadInput, suggest, warn
+from holdout_guard.errors import BadInput, LedgerError, suggest, warn
 from holdout_guard.handle import Handle
 from holdout_guard.holdout import Holdout
 from holdout_guard.looking import refitting
@@ -19,6 +20,7 @@ from holdout_guard.report import notebook
 from holdout_guard.report.formats import Report
 from holdout_guard.report.model import ReportModel
 from holdout_guard.run import Run
+from holdout_guard.running.recorder import Recorder
 from holdout_guard.sealing import fresh
 
 
@@ -82,15 +84,18 @@ class Study:
     def runs(self) -> list[Run]:
         """The runs on this split, oldest first. A repeated run is listed once."""
         handle = self._handle
+        handle.catch_up()
         return [
-            Run(handle, record) for record in handle.ledger.runs(self.name).listed(handle.split)
+            Run(Recorder(handle, record))
+            for record in handle.ledger.runs(self.name).listed(handle.split)
         ]
 
     def best(self, metric: str | None = None) -> Run:
         """The CV winner among the runs made through this object, or if there are none, all."""
         handle, metric = self._handle, None if metric is None else policies.text("metric", metric)
+        handle.catch_up()
         book, problem = handle.ledger.runs(self.name), handle.problem(handle.ledger.history())
-        own = distinct(book.runs[id_] for id_ in sorted(handle.own_runs & book.runs.keys()))
+        own = distinct(run for run in book.runs.values() if run.started.session == handle.session)
         ranking = rank(
             own if any(run.cv for run in own) else book.listed(handle.split), problem, metric
         )
@@ -112,7 +117,7 @@ class Study:
         ]
         if others:
             warn(f"best() passes over {counted(len(others), 'run')} without CV {ranking.metric}.")
-        return Run(handle, ranking.winner)
+        return Run(Recorder(handle, ranking.winner))
 
     @property
     def test(self) -> Holdout:
@@ -172,6 +177,8 @@ class Study:
 
     def report(self) -> Report:
         """The stamped report. Reading it is not an access."""
+        with suppress(LedgerError):
+            self._handle.catch_up()
         return Report(ReportModel.read(self._handle.ledger, self.name))
 
     def _copy(self, values: Any) -> Any:

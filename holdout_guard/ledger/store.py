@@ -21,7 +21,7 @@ from holdout_guard.ledger.location import Location, locate, prepare_folder
 from holdout_guard.ledger.origin import current_origin, has_ended
 from holdout_guard.ledger.place import Place
 from holdout_guard.ledger.tables import events
-from holdout_guard.ranking import RunBook
+from holdout_guard.ranking import RunBook, RunRecord
 from holdout_guard.records import Blob, Origin, Part
 
 State = TypeVar("State", History, RunBook)
@@ -34,6 +34,9 @@ _HEAD = (
     .limit(1)
 )
 _HASH = select(events.c.hash).where(events.c.seq == bindparam("seq"))
+_RUN_AT = select(events.c.run).where(
+    events.c.seq == bindparam("seq"), events.c.at == bindparam("at")
+)
 _LAST_RUN = select(func.max(events.c.run))
 _APPEND = insert(events)
 
@@ -227,7 +230,7 @@ class Reader:
             with paused_collector():
                 new = self.entries(own & (events.c.seq > folded.seq))
                 state: State = folded.state.after(new) if new else folded.state
-        except (LookupError, StopIteration):
+        except LookupError:
             raise damaged(self._ledger.path, "an event speaks of one that is missing") from None
         self._ledger._folded[study] = _Folded(self._seq, self._hash, state)
         return state
@@ -261,6 +264,10 @@ class Writer(Reader):
     def put(self, *blobs: vault.Encrypted) -> None:
         for blob in blobs:
             vault.put(self._connection, blob)
+
+    def has(self, run: RunRecord) -> bool:
+        found = self._connection.scalar(_RUN_AT, {"seq": run.seq, "at": run.at})
+        return found == run.id or run.started.provenance is not None
 
     def next_run_id(self) -> int:
         return (self._connection.scalar(_LAST_RUN) or 0) + 1

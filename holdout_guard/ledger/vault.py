@@ -55,6 +55,8 @@ def digest_of(secret: bytes, needs_permit: bool, chunks: Iterable[bytes]) -> Blo
 
 
 def put(connection: Connection, blob: Encrypted) -> None:
+    if connection.scalar(select(blob_keys.c.digest).where(blob_keys.c.digest == blob.digest)):
+        return  # A commit went through although its answer was lost, and is being tried again.
     key = {"digest": blob.digest, "secret": blob.secret, "needs_permit": blob.needs_permit}
     connection.execute(insert(blob_keys), key)
     for number, chunk in enumerate(blob.chunks):

@@ -3,9 +3,11 @@
 import math
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import joblib
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import model_selection
@@ -142,16 +144,19 @@ def _fit_fold(
         calls.append((predictions, scores))
         return 0.0
 
-    model_selection.cross_validate(
-        estimator,
-        X,
-        y,
-        cv=[fold],
-        scoring=scorer,
-        params=params,
-        return_train_score=True,
-        error_score="raise",
-    )
+    # The scorer must run in this process, and Dask's backend sends even a single job away.
+    with nullcontext() if joblib.effective_n_jobs(1) == 1 else joblib.parallel_config("threading"):
+        model_selection.cross_validate(
+            estimator,
+            X,
+            y,
+            cv=[fold],
+            scoring=scorer,
+            n_jobs=1,
+            params=params,
+            return_train_score=True,
+            error_score="raise",
+        )
     (predictions, scores), (_, training) = calls
     return _Fitted(predictions, scores, training)
 

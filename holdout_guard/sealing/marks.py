@@ -51,10 +51,12 @@ def _label_codes(labels: NDArray[Any]) -> NDArray[np.int64]:
 
 def _pattern(along: NDArray[np.int64], *values: NDArray[np.int64]) -> str | None:
     """The values in the order of a column, if the first are too irregular to recur by chance."""
-    order = np.argsort(along * len(along) + values[0])
-    if not patterns.is_irregular(values[0][order]):
-        return None
-    return _mark("pattern", [each[order] for each in (along, *values)])
+    rows = len(along)
+    keys = along * rows + values[0]
+    order = np.argsort(keys) if values[1:] else slice(0)
+    # Sorting the keys themselves is several times as fast as finding their order.
+    ordered = [*np.divmod(np.sort(keys), rows), *(each[order] for each in values[1:])]
+    return _mark("pattern", ordered) if patterns.is_irregular(ordered[1]) else None
 
 
 def rows_mark(rows: Dataset, chosen: NDArray[np.bool_]) -> str:
@@ -63,5 +65,7 @@ def rows_mark(rows: Dataset, chosen: NDArray[np.bool_]) -> str:
 
 
 def _mark(scope: str, numbers: Any) -> str:
-    content = scope.encode() + np.asarray(numbers).astype("<u8").tobytes()
-    return hashlib.sha256(content).hexdigest()[:16]
+    digest = hashlib.sha256(scope.encode())
+    for each in numbers if isinstance(numbers, list) else [numbers]:
+        digest.update(np.ascontiguousarray(each, "<u8").data)
+    return digest.hexdigest()[:16]

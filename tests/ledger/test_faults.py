@@ -165,3 +165,21 @@ def test_a_ledger_deleted_during_cross_validation_loses_no_score(store):
     with pytest.warns(hg.GuardWarning, match="deleted"), study.run() as run:
         scores = run.cross_validate(Deleting(random_state=0), cv=3)
     assert len(scores["accuracy"].folds) == 3
+
+
+def test_a_run_outlives_the_restoring_of_a_copy_from_before_it(store, guard):
+    study = seal()
+    guard("copy", "old.db")
+    with study.run("lost", params={"depth": 2}) as run:
+        run.log_cv({"f1": [0.5, 0.6]})
+        store.empty()
+        guard("copy", store.location, "--ledger", "old.db")
+        hg.load().run("other").log_cv([0.1, 0.2])
+        run.log_cv([0.7, 0.8])
+    found = [
+        (r.name, r.status, r.params, {k: s.folds for k, s in r.cv.items()}) for r in study.runs
+    ]
+    assert found == [
+        ("other", "finished", {}, {"accuracy": [0.1, 0.2]}),
+        ("lost", "finished", {"depth": 2}, {"f1": [0.5, 0.6], "accuracy": [0.7, 0.8]}),
+    ]
