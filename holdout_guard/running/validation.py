@@ -145,7 +145,8 @@ def _fit_fold(
         return 0.0
 
     # The scorer must run in this process, and Dask's backend sends even a single job away.
-    with nullcontext() if joblib.effective_n_jobs(1) == 1 else joblib.parallel_config("threading"):
+    stays = joblib.parallel.get_active_backend()[0].effective_n_jobs(1) == 1
+    with nullcontext() if stays else joblib.parallel_config("threading"):
         model_selection.cross_validate(
             estimator,
             X,
