@@ -165,8 +165,8 @@ def _vector(job: str, given: Any, argument: str, data: Any) -> Any:
     if missing := int(blank.sum()):
         what = "label" if job == "target" else job
         raise BadInput(
-            f"The {what} is missing in {missing} of the {len(values)} rows of {argument}. "
-            "Drop those rows, or fill them in, before sealing."
+            f"The {what} is missing in {missing} of the {len(values)} rows of {argument}, first "
+            f"in row {blank.argmax() + 1}. Drop those rows, or fill them in, before sealing."
         )
     return vector
 

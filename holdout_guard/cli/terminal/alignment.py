@@ -77,7 +77,7 @@ def align(table: Table, keys: Keys | None, rows: int, free: list[Any]) -> Aligne
     key, first = keys and keys.name, table.column(table.names[0]).values
     if len(table.names) > 1 and table.names[0] in free and first.dtype.kind != "f":
         counters += table.names[:1] * (first.is_unique and rows > 5)
-    if odd := [name for name in counters if not _counts_up(table, name)]:
+    if odd := [name for name in counters if not counts_up(table, name)]:
         fact = f"they are not those of {key!r}" if key else "the study has no key"
         raise BadInput(
             f"The column {odd[0]!r} of {table.path} looks like keys, but {fact}. Leave it out, "
@@ -110,7 +110,7 @@ def _key_column(table: Table, keys: Keys, free: list[Any]) -> Any:
         matched = len(np.unique(places[places >= 0]))
         # A plain count is the row's place, unless it has a name and every number is a key.
         nameless = keys.name is None or str(name).startswith(names.UNNAMED)
-        if _counts_up(table, name) and (nameless or matched < table.rows):
+        if counts_up(table, name) and (nameless or matched < table.rows):
             continue
         if matched == table.rows > 2 or (matched > table.rows / 2 and len(table.names) > 1):
             table.say(f"{name!r} as the " + (f"key {keys.name!r}" if keys.name else "index"))
@@ -118,7 +118,7 @@ def _key_column(table: Table, keys: Keys, free: list[Any]) -> Any:
     return None
 
 
-def _counts_up(table: Table, name: Any) -> bool:
+def counts_up(table: Table, name: Any) -> bool:
     values = table.column(name).values.to_numpy()
     return any(np.array_equal(values, np.arange(table.rows) + first) for first in (0, 1))
 
@@ -127,7 +127,7 @@ def _is_counter(table: Table, name: Any) -> bool:
     if len(table.names) == 1:
         return False
     nameless = str(name).startswith(names.UNNAMED)
-    first = not table.headed and name == table.names[0] and _counts_up(table, name)
+    first = not table.headed and name == table.names[0] and counts_up(table, name)
     return nameless or first or names.folded(name) in _COUNTERS
 
 

@@ -8,19 +8,24 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from holdout_guard.cli.terminal.alignment import comma_hint
+from holdout_guard.cli.terminal.alignment import comma_hint, counts_up
 from holdout_guard.data.files import names
 from holdout_guard.data.files.table import Table
 from holdout_guard.data.labels import meant_by
 from holdout_guard.errors import BadInput
 from holdout_guard.problem import Label, Problem
 
-TITLES = (
+_FOR_PREDICTIONS = (
     *("prediction", "predictions", "predicted", "predict", "pred", "preds", "ypred", "yhat"),
-    *("predclass", "predictedclass", "predictedlabel", "label", "class", "target"),
+    *("predclass", "predictedclass", "predictedlabel", "predictionlabel"),
 )
-_CHANCE = r"(y[\W_]?)?(pred(icted)?[\W_]?)?(probabilit(y|ies)|probas?|probs?|score|p)"
-_AFFIXES = (rf"^\W?({_CHANCE}|pred|class|x)[\s_.(=:]?(class[\s_.=]?)?|\)$", rf"[\s_.]{_CHANCE}$")
+TITLES = (*_FOR_PREDICTIONS, "label", "class", "target")
+"""The last of them, like the target's name, also stand above true labels."""
+_CHANCE = r"(y[\W_]?)?(pred(icted|iction)?[\W_]?)?(probabilit(y|ies)|probas?|probs?|score|p)"
+_AFFIXES = (
+    *(rf"^\W?{word}[\s_.(=:]?(class[\s_.=]?)?|\)$" for word in (_CHANCE, "(pred|class|x)")),
+    rf"[\s_.]{_CHANCE}$",
+)
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,8 @@ class Answers:
     def read(self, free: list[Any], chosen: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
         """In the file's order, from the `chosen` column or else the `free` ones."""
         if self.problem.task == "regression":
-            return self._numbers(self._only(free) if chosen is None else chosen), None
-        classes = sorted(self.problem.classes)
+            return self._numbers(self._measurements(free) if chosen is None else chosen), None
+        classes, sure = sorted(self.problem.classes), chosen is not None
         chances = self._chance_columns(free)
         free = [name for name in free if name not in chances.values()]
         if chances:
@@ -49,6 +54,18 @@ class Answers:
                 self.table.say(f"no use for the columns {unused[:10]}")
             return predicted, None
         proba = self._probabilities(chances, classes)
+        if predicted is not None and self._is_confidence(chances, predicted):
+            (name,) = chances.values()
+            self.table.say(f"the probability of each row's predicted class in {name!r}")
+            own, confidence = predicted[:, None] == np.array(classes, object), proba.max(axis=1)
+            return predicted, np.where(own, confidence[:, None], 1 - confidence[:, None])
+        sure = sure or names.folded(chosen) in _FOR_PREDICTIONS
+        if predicted is not None and not sure and not _follows(predicted, proba, classes):
+            raise BadInput(
+                f"The labels in the column {chosen!r} of {self.table.path} do not follow from its "
+                "probabilities. If they are true labels, leave the column out. If they are "
+                "predictions, name it with --column."
+            )
         said = ", ".join(f"{label!r} in {name!r}" for label, name in list(chances.items())[:5])
         rule = ", and the likeliest class as the prediction" * (predicted is None)
         self.table.say(f"the probability of {said}{', ...' * (len(chances) > 5)}{rule}")
@@ -61,11 +78,40 @@ class Answers:
     def _has_labels(self, name: Any) -> bool:
         return any(self._label(text) is not None for text in self.table.cells(name)[:50].tolist())
 
+    def _could_be_predictions(self, name: Any) -> bool:
+        values = self.table.column(name).values
+        if self.problem.task == "regression":
+            return values.dtype.kind in "iuf" and not counts_up(self.table, name)
+        chances = self.problem.task == "binary" and values.dtype.kind == "f"
+        cells = self.table.cells(name)[:200].tolist()
+        return (chances and values.between(0, 1).all()) or None not in map(self._label, cells)
+
+    def _is_confidence(self, chances: dict[Any, Any], predicted: NDArray[Any]) -> bool:
+        """Whether a lone column rates whichever class is predicted, as a pipeline's score does."""
+        (label, name), *others = chances.items()
+        if others or self._class_in(name) is not None:
+            return False
+        values, flagged = self._numbers(name), predicted == label
+        if values.min() < 0.5 or flagged.all():
+            return False
+        return not flagged.any() or values[flagged].min() <= values[~flagged].max()
+
+    def _measurements(self, free: list[Any]) -> Any:
+        name = self._only(free)
+        if self.table.rows > 5 and counts_up(self.table, name):
+            raise BadInput(
+                f"The column {name!r} of {self.table.path} only counts the rows. Add a column of "
+                "predictions, or if these are meant, name it with --column."
+            )
+        return name
+
     def _only(self, free: list[Any]) -> Any:
         """The column of predictions: the only one, or the only one that is named so."""
         if len(free) == 1:
             return free[0]
         titled = [name for name in free if self.is_titled(name)]
+        if len(titled) == 1 and names.folded(titled[0]) not in _FOR_PREDICTIONS:
+            titled = [name for name in free if name in titled or self._could_be_predictions(name)]
         if len(titled) == 1:
             self.table.say(f"the predictions in {titled[0]!r}")
             return titled[0]
@@ -185,3 +231,14 @@ class Answers:
                 )
         rest = 1 - next(iter(given.values()))
         return np.column_stack([given.get(label, rest) for label in classes])
+
+
+def _follows(predicted: NDArray[Any], proba: NDArray[Any], classes: list[Label]) -> bool:
+    """Whether each label is the likeliest class, or of two classes, set by one threshold."""
+    own = predicted[:, None] == np.array(classes, dtype=object)
+    if len(classes) > 2:
+        return bool((proba[own] >= proba.max(axis=1)).all())
+    flagged, passed = (proba[own[:, side], 1] for side in (1, 0))
+    # The wrong class's probabilities have a message of their own.
+    pairs = ((flagged, passed), (passed, flagged))
+    return any(high.min(initial=1) >= low.max(initial=0) for high, low in pairs)

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Iterable
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,11 @@ from holdout_guard.data.files import frames, names, options, texts, writing
 from holdout_guard.data.files.grid import has_header
 from holdout_guard.data.files.reading import read_table
 from holdout_guard.data.files.table import Column, Table
-from holdout_guard.errors import BadInput
+from holdout_guard.errors import BadInput, GuardError
 from holdout_guard.handle import Handle
 from holdout_guard.ledger import witness
 from holdout_guard.ledger.location import locate
+from holdout_guard.ledger.store import Ledger
 from holdout_guard.study import Study
 
 
@@ -39,14 +40,17 @@ def check(output: Path, ledger: str | None, sources: Iterable[Path] = ()) -> Non
     writing.format_of(output)
 
 
+def _existing(output: Path, wanted: list[str]) -> Table:
+    with redirect_stderr(io.StringIO()):
+        return read_table(output, options.Options(), wanted, lambda g: has_header(g, wanted))
+
+
 def _holds_data(output: Path, handle: Handle) -> bool:
     train, jobs = handle.train, handle.sealed.edition.columns
     target = getattr(train.y, "name", None) if jobs.target is None else jobs.target
     own = [str(name) for name in (jobs.key, *containers.column_names(train.X)) if name is not None]
-    wanted = [*own, str(target), "x1"]
     try:
-        with redirect_stderr(io.StringIO()):
-            table = read_table(output, options.Options(), wanted, lambda g: has_header(g, wanted))
+        table = _existing(output, [*own, str(target), "x1"])
     except BadInput as error:
         return isinstance(error, options.Unclear)
     holdouts = handle.holdouts(handle.ledger.history()).values()
@@ -65,6 +69,24 @@ def check_not_data(output: Path, handle: Handle) -> None:
             f'{output} seems to hold labels or rows of "{handle.name}", and data is never '
             "overwritten. Name another file, or delete that one first."
         )
+
+
+def check_not_source(output: Path, target: str, most: int, ledger: str | None) -> None:
+    """An earlier training file is replaced, but not a table with more rows than it may have."""
+    try:
+        table = _existing(output, [target]) if output.is_file() else None
+    except BadInput:
+        return
+    if table is None or table.rows <= most:
+        return
+    with suppress(GuardError):
+        studies = Ledger.open(ledger).history().seals.values()
+        if any(seal.edition.train.rows == table.rows for seals in studies for seal in seals):
+            return
+    raise BadInput(
+        f"{output} has {table.rows:,} rows, too many for a training file of this data, and data is "
+        "never overwritten. Name another file with --train-out, or delete that one first."
+    )
 
 
 def training_columns(study: Study, table: Table) -> dict[str, Column]:

@@ -1,5 +1,7 @@
 """`guard log-cv`, `guard reuse` and `guard declare`: what happened elsewhere, on the record."""
 
+import re
+
 import click
 
 from holdout_guard.cli.options import echo, ledger_option
@@ -38,6 +40,10 @@ def log_cv(
 
     if run.startswith("--"):
         raise click.NoSuchOption(run)
+    if re.fullmatch(r"-?\d*\.\d+,?", run):
+        raise click.UsageError(
+            f"{run} looks like a score. The run's name comes first, and needs a letter."
+        )
     folds, params = values.fold_scores(scores), values.parameters(param)
     loaded = hg.load(study, ledger=ledger)
     handle = handle_of(loaded)

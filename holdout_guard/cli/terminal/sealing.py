@@ -87,6 +87,8 @@ def seal(
     wanted = [arguments[job] for job in _JOBS if arguments[job]]
     table = read_table(file, reading, wanted)
     arguments |= {side: read_table(path, reading, wanted) for side, path in ready.items()}
+    most = table.rows if "test_data" in ready else table.rows - 1
+    exports.check_not_source(output, arguments["target"], most, ledger)
 
     def label(text: str) -> Any:
         """A class as the file has it. What is none is left for `hg.seal` to refuse."""

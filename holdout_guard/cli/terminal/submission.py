@@ -1,5 +1,7 @@
 """A file of predictions as the arguments of `Holdout.score`. No label of the holdout is needed."""
 
+import itertools
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 
 from holdout_guard.cli.terminal import alignment, exports
 from holdout_guard.cli.terminal.answers import TITLES, Answers
-from holdout_guard.data import containers
+from holdout_guard.data import containers, times
 from holdout_guard.data.dataset import Dataset
 from holdout_guard.data.files import grid, names, texts
 from holdout_guard.data.files.numerals import is_numeral
@@ -35,7 +37,9 @@ class Submission:
         """Labels or numbers in the holdout's order, and probabilities if the file has any."""
         known = (column, self.columns.target, self._key_name, *TITLES, "probability")
         wanted = [str(name) for name in known if name is not None and not self._is_label(str(name))]
-        table = read_table(path, options, wanted, lambda cells: self._is_headed(cells, wanted))
+        table = read_table(
+            path, options, wanted, lambda cells: self._is_headed(cells, wanted), row_names=True
+        )
         if not table.rows:
             raise BadInput(f"{path} has no rows.")
         chosen = None if column is None else table.find(column)
@@ -46,9 +50,9 @@ class Submission:
         answers = Answers(table, self.problem, self.columns.target, self.train_truth)
         keylike = [name for name in free if name == self._key_name or not answers.is_titled(name)]
         aligned = alignment.align(table, self._keys(), len(self.rows), keylike)
-        if not aligned.by_key:
-            self._check_order(table, echoed)
         free = [name for name in free if name not in aligned.columns]
+        if not aligned.by_key:
+            self._check_order(table, [*echoed.items(), *self._renamed_features(table, free)])
         predicted, proba = answers.read(free, chosen)
         return predicted[aligned.order], None if proba is None else proba[aligned.order]
 
@@ -70,6 +74,9 @@ class Submission:
         if self._key_name is not None:
             key = self._written[self._key_name]
         elif containers.is_pandas(X) and X.index.nlevels == 1 and X.index.is_unique:
+            # Numbers from 0 may as well be the places of the rows that `guard features` wrote.
+            if X.index.isin(range(len(X))).all() and not X.index.is_monotonic_increasing:
+                return None
             key = Column(pd.Series(X.index))
         else:
             return None
@@ -97,7 +104,9 @@ class Submission:
         """The columns that came from `guard features`, with their names there."""
         own = [name for name in self._written if name != self._key_name]
         given = [name for name in table.names if name not in (chosen, self._key_name)]
-        echoed = {name: found for name in given if (found := names.find(name, own))}
+        in_r = {names.as_in_r(name): name for name in own}
+        found = {name: names.find(name, own) or in_r.get(name) for name in given}
+        echoed = {name: feature for name, feature in found.items() if feature}
         if chosen is None and len(given) == 1 and echoed:
             # The predictions themselves may be named like a feature, as R's "x" is.
             ours, theirs = self._both(table, given[0], echoed[given[0]])
@@ -106,15 +115,30 @@ class Submission:
 
     def _both(self, table: Table, name: Any, own: str) -> list[list[str]]:
         """A feature as the holdout has it, and as the file does."""
-        pair = self._written[own].values, table.column(name).values
+        pair = [self._written[own].values, table.column(name).values]
+        if own == self.columns.time and pair[0].dtype.kind not in "iuf":
+            # A spreadsheet spells dates in its own way.
+            with suppress(BadInput):
+                pair = [pd.Series(times.instants(values)) for values in pair]
         return [texts.of_series(values).to_pylist() for values in pair]
 
-    def _check_order(self, table: Table, echoed: dict[Any, str]) -> None:
+    def _renamed_features(self, table: Table, free: list[Any]) -> list[tuple[Any, str]]:
+        """Each pair of a column and a feature that may be the same, as both tell all rows apart."""
+        given = [name for name in free if len(free) > 1 and _identifies(table.column(name))]
+        own = [name for name, column in self._written.items() if given and _identifies(column)]
+        return list(itertools.product(given, own))
+
+    def _check_order(self, table: Table, pairs: list[tuple[Any, str]]) -> None:
         """Without a key, the features that came back with the predictions show their order."""
-        for name, own in echoed.items():
+        for name, own in pairs:
             ours, theirs = self._both(table, name, own)
             if ours != theirs and sorted(ours) == sorted(theirs):
                 raise BadInput(
                     f"The column {name!r} shows that the rows of {table.path} are not in the "
                     "order of guard features. Keep that order, or give each row its key."
                 )
+
+
+def _identifies(column: Column) -> bool:
+    values = column.values
+    return values.dtype.kind != "f" and len(texts.of_series(values).unique()) == len(values)

@@ -106,6 +106,9 @@ def _separator(content: bytes, options: Options) -> str:
     """
     whole = _Dialect(_NONE, quoted=False).sample(content)
     lines = [row[0].strip() for row in whole if filled(row)]
+    # R's write.table, whose quoted cells may be full of commas.
+    if lines and re.fullmatch(r'"[^"]*"( "[^"]*")+', lines[0]):
+        return " "
     headed = len(lines) > 1 and not re.search(r"[,;\t|]", lines[0])
     fractions = all(re.fullmatch(r"[01]|0,\d+|\d,\d+[eE]-\d+", line) for line in lines)
     if (headed or fractions or options.decimal == ",") and all(map(is_numeral, lines[1:])):

@@ -65,6 +65,8 @@ def _for_job(table: Table, own: Any, name: Any, jobs: Columns) -> Column:
     if name in (jobs.key, jobs.groups):
         return _identifiers(table, own)
     column = table.column(own)
+    if str(own).startswith(names.UNNAMED):
+        table.say(f"a column without a name as the feature {own!r}")
     if column.misfit is not None:
         table.say(f"{own!r} as text, since {_misfit(column)}")
     return column
@@ -73,6 +75,7 @@ def _for_job(table: Table, own: Any, name: Any, jobs: Columns) -> Column:
 def labels_of(table: Table, name: Any) -> Column:
     column = table.column(name, verbatim=True)
     if column.text is None or column.values.dtype.kind in "biuf":
+        _check_codes(table, name, column)
         return _whole(column)
     counts = column.values.value_counts()
     if column.misfit is not None:
@@ -103,15 +106,30 @@ def labels_of(table: Table, name: Any) -> Column:
     return column
 
 
+def _check_codes(table: Table, name: Any, column: Column) -> None:
+    """The classes 1.1 and 1.10 are one number."""
+    values = column.values
+    if column.text is None or values.dtype.kind != "f":
+        return
+    fractions = (values % 1 > 0).to_numpy()
+    if values[fractions].nunique() < len(table.cells(name).filter(fractions).unique()):
+        warn(
+            f"The target {name!r} of {table.path} spells a number in two ways, like 1.1 and 1.10, "
+            "and they are taken as one label. If they are two classes, put a letter before each."
+        )
+
+
 def _identifiers(table: Table, name: Any) -> Column:
     """Numbers only if that tells apart all that the text does: 1.1 and 1.10 are two keys."""
     column, cells = table.column(name, verbatim=True), table.cells(name)
     if column.text is None:
         return column
-    merged = column.values.nunique(dropna=False) < len(cells.unique())
-    if column.values.dtype.kind == "f" and (merged or column.values.isna().any()):
+    if column.values.dtype.kind == "f":
+        merged = column.values.nunique(dropna=False) < len(cells.unique())
         whole = (column.values % 1 == 0).all() and column.values.abs().max() < 2**53
-        if not whole:
+        # A program that writes an exponent gives it a sign, so 12E3 is a code.
+        coded = pc.match_substring_regex(cells, r"[eE]\d").true_count
+        if coded or (not whole and (merged or column.values.isna().any())):
             return Column(texts.without(cells, texts.of_strings(GAPS)).to_pandas(), column.text)
     return _whole(column)
 

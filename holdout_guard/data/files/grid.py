@@ -85,10 +85,18 @@ def _start(rows: list[Row], wanted: Sequence[str], *, headed: bool) -> int:
     above = [place for place in full if place < data]
     named = [place for place in full if place <= data and names_any(rows[place], wanted)]
     if named:
-        return next((place for place in named if len(rows[place]) >= width), named[0])
+        # Details of an export, or a comment, may name a column too.
+        later = [p for p in named[1:] if numeric and p < data and _follows_a_break(rows, p)]
+        return next((p for p in later[::-1] + named if len(rows[p]) >= width), named[0])
     apart = [place for place in above[1:] if numeric and not filled(rows[place - 1])]
     whole = [place for place in above if len(rows[place]) >= width]
     return (apart[-1:] or whole or full or [next(p for p, r in enumerate(rows) if filled(r))])[0]
+
+
+def _follows_a_break(rows: list[Row], place: int) -> bool:
+    """Whether a row without NA and the like stands below an empty one or a comment."""
+    above = rows[place - 1]
+    return (GAPS - {""}).isdisjoint(rows[place]) and (not filled(above) or above[0].startswith("#"))
 
 
 def numeric_columns(rows: Sequence[Row]) -> list[int]:

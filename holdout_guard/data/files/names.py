@@ -22,6 +22,11 @@ def find(wanted: Any, names: Iterable[Any]) -> Any:
     return alike[0] if len(alike) == 1 else None
 
 
+def as_in_r(name: str) -> str:
+    """What R's read.csv makes of a name."""
+    return re.sub(r"\W", ".", name if re.match(r"[^\W\d_]|\.(?!\d)", name) else f"X{name}")
+
+
 def numbered(width: int) -> list[str]:
     """For a file without a header."""
     return [f"column{place}" for place in range(1, width + 1)]

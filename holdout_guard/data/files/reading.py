@@ -17,6 +17,7 @@ import pyarrow.parquet
 from holdout_guard.data.files import delimited, documents, encodings, progress
 from holdout_guard.data.files.grid import Grid, has_header, shown
 from holdout_guard.data.files.header import named_columns
+from holdout_guard.data.files.names import UNNAMED
 from holdout_guard.data.files.options import Options, Unclear, check_size
 from holdout_guard.data.files.table import Table, TextTable, TypedTable
 from holdout_guard.errors import BadInput
@@ -31,17 +32,19 @@ def read_table(
     options: Options,
     wanted: Sequence[str],
     is_headed: Callable[[Grid], bool] | None = None,
+    *,
+    row_names: bool = False,
 ) -> Table:
     """`wanted` has names to look for in the header.
 
     Where the options do not say whether there is one, `is_headed` does. Without it, a file that
-    seems to have none is refused.
+    seems to have none is refused. `row_names` keeps a Parquet file's index that has no name.
     """
     path = Path(os.path.expanduser(location))  # noqa: PTH111 (pathlib raises for an unknown user)
     with _naming(path):
         content = _content(path)
         if content.startswith(_PARQUET):
-            return TypedTable(path, options, _parquet(content))
+            return TypedTable(path, options, _parquet(content, row_names=row_names))
         grid = _grid(content, options, wanted)
         if options.header_row is not None:
             headed = grid.named or options.header_row > 0
@@ -111,10 +114,16 @@ def _grid(content: bytes, options: Options, wanted: Sequence[str]) -> Grid:
     return grid
 
 
-def _parquet(content: bytes) -> Any:
+def _parquet(content: bytes, *, row_names: bool) -> Any:
     about = pyarrow.parquet.read_metadata(pa.BufferReader(content))
     size = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
     check_size(size, about.num_rows, about.num_columns)
     frame = pd.read_parquet(io.BytesIO(content))
+    if (
+        row_names
+        and frame.index.names == [None]
+        and not frame.index.equals(pd.RangeIndex(len(frame)))
+    ):
+        frame.index.name = f"{UNNAMED}0"
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     return (frame.reset_index(named) if named else frame).reset_index(drop=True)

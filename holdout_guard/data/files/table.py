@@ -170,7 +170,9 @@ class TextTable(Table):
             (mark,) = self._evident_marks
             self.say(*[f"{_THOUSANDS[mark]} between thousands"] * (mark not in example))
             return mark
-        if "." in example and not self._evident_marks and self._separator != ";":
+        # Three decimals in some cells and none in others, as in 1.037 and 900, are suspect.
+        even = not pc.match_substring(found.cells, ".").false_count
+        if "." in example and not self._evident_marks and self._separator != ";" and even:
             return "."
         raise Unclear(
             f"The marks in the column {name!r} of {self.path} could be for decimals or thousands. "
