@@ -108,7 +108,13 @@ def respelt(known: Sequence[Label], other: Sequence[Label]) -> list[Label]:
     if len(new) == len(other):
         return new
     spellings = {str(label).strip().strip(".").casefold() for label in known}
-    return [label for label in new if str(label).strip().strip(".").casefold() in spellings]
+    # A spreadsheet saves the code 01 as 1.
+    values = {_number(label) for label in known} - {None}
+    return [
+        label
+        for label in new
+        if str(label).strip().strip(".").casefold() in spellings or _number(label) in values
+    ]
 
 
 def meant_by(text: str, classes: Sequence[Label]) -> Label | None:

@@ -1,9 +1,11 @@
 """The data of a call as a container of rows, whether it was given as one or as a file."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import pandas as pd
 
 from holdout_guard.data import containers
 from holdout_guard.data.files.frames import frame_of
@@ -23,7 +25,7 @@ class Loaded:
     path: str | None = None
 
 
-def load(argument: str, data: Any, jobs: Columns, like: Sequence[Any] | None = None) -> Loaded:
+def load(argument: str, data: Any, jobs: Columns, like: Mapping[Any, bool] | None = None) -> Loaded:
     """A file's columns are found whatever their case. With `like`, they take those names."""
     if isinstance(data, Table):
         loaded = _from_table(data, jobs, like)
@@ -43,7 +45,14 @@ def load(argument: str, data: Any, jobs: Columns, like: Sequence[Any] | None = N
     return loaded
 
 
-def _from_table(table: Table, jobs: Columns, like: Sequence[Any] | None) -> Loaded:
+def text_columns(data: Any) -> dict[Any, bool]:
+    """Whether each column holds text."""
+    if not (containers.is_pandas(data) and containers.is_frame(data)):
+        return dict.fromkeys(containers.column_names(data), False)
+    return {name: pd.api.types.infer_dtype(column) == "string" for name, column in data.items()}
+
+
+def _from_table(table: Table, jobs: Columns, like: Mapping[Any, bool] | None) -> Loaded:
     named = {job: name for job, name in vars(jobs).items() if name is not None}
     if like is None:
         found = {job: table.find(name) for job, name in named.items()}

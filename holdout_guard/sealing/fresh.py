@@ -58,7 +58,10 @@ def _gather(handle: Handle, data: Any, target: Any) -> Dataset:
     name = columns.target if columns.target is not None else getattr(handle.train.y, "name", None)
     named = replace(columns, target=target if dataset.is_name(target) else name)
     template = handle.train.X
-    loaded = sources.load("the new data", data, named, containers.column_names(template))
+    like = sources.text_columns(template)
+    if like and named.target is not None:
+        like[named.target] = any(isinstance(label, str) for label in problem.classes)
+    loaded = sources.load("the new data", data, named, like)
     data, argument = loaded.data, loaded.path or "the new data"
     if loaded.path and containers.is_polars(template) and containers.is_frame(template):
         data = type(template)(data)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from holdout_guard.data import containers, dataset, labels, packing
 from holdout_guard.data.dataset import Dataset, is_name
-from holdout_guard.data.sources import load
+from holdout_guard.data.sources import load, text_columns
 from holdout_guard.data.splits import RESERVE, TEST, TRAIN
 from holdout_guard.errors import BadInput
 from holdout_guard.problem import Label
@@ -57,9 +57,9 @@ def take_in(sources: dict[int, Any], jobs: dict[str, Any], before: Columns) -> I
     pairs = {side: unpair(data) if side else (data, None) for side, data in sources.items()}
     earlier = {job: getattr(before, job) if given is None else given for job, given in jobs.items()}
     first = load(ARGUMENTS[TRAIN], sources[TRAIN], dataset.columns_named(**earlier))
-    names = containers.column_names(first.data)
+    like = text_columns(first.data) if len(sources) > 1 else None
     files = {
-        side: load(ARGUMENTS[side], X, first.columns, names) if side else first
+        side: load(ARGUMENTS[side], X, first.columns, like) if side else first
         for side, (X, _) in pairs.items()
     }
     loaded = {side: file.data for side, file in files.items()}

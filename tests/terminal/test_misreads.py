@@ -149,3 +149,27 @@ def test_a_first_score_is_not_taken_for_the_runs_name(guard):
     hg.seal("s", FRAME, "y")
     assert "name comes first" in guard("log-cv", 0.8, 0.9, 0.7, code=2).stderr
     assert not hg.load().runs
+
+
+@pytest.mark.parametrize("added", [True, False])
+def test_a_second_file_is_typed_like_the_study_and_is_not_its_own_predictions(guard, added):
+    frame = FRAME.assign(post=["01234", "12345"] * 50, y=["01", "10", "11", "10"] * 25)
+    frame[:60].to_csv("rows.csv", index=False)
+    new = frame[60:].query("y == '10'")
+    new.to_csv("new.csv", index=False)
+    flags = ("--holdout", "new") * added
+    guard("seal", "rows.csv", "--target", "y", *("--test-data", "new.csv") * (not added))
+    if added:
+        new.assign(y=["1", "10"] * 10).to_csv("excel.csv", index=False)
+        assert "spelt differently" in guard("add", "excel.csv", "--name", "new", code=2).stderr
+        guard("add", "new.csv", "--name", "new")
+    holdout = hg.load().holdout("new" if added else "test")
+    assert set(holdout.features().post) == {"12345"}
+    assert "true labels" in guard("score", "new.csv", *flags, code=2).stderr
+    assert holdout.looks == 0
+    assert score(guard, csv(new), *flags, "--column", "y")["score"] == 1
+
+
+def test_a_dash_is_no_name_for_a_file(guard):
+    hg.seal("s", FRAME, "y")
+    assert "/dev/stdout" in guard("features", "-o", "-", code=2).stderr

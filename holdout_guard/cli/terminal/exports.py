@@ -33,6 +33,8 @@ def handle_of(study: Study) -> Handle:
 
 
 def check(output: Path, ledger: str | None, sources: Iterable[Path] = ()) -> None:
+    if str(output) == "-":
+        raise BadInput("Cannot write -. Name a file, or /dev/stdout for standard output.")
     place = locate(ledger)
     check_output(
         output, [p for p in (place, *witness.files(place)) if isinstance(p, Path)], sources

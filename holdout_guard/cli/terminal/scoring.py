@@ -95,7 +95,8 @@ def score(
     with access.free_of_charge("score"):
         view = access.view()
         rows, columns = access.features(view), handle.sealed.edition.columns
-        submission = Submission(rows, columns, view.problem, handle.train_truth)
+        ready_made = view.state.spec.role == "fresh" or handle.sealed.split.plan.ready_made
+        submission = Submission(rows, columns, view.problem, handle.train_truth, ready_made)
         predictions, proba = submission.read(file, reading, column)
     logged = [each.name for each in loaded.runs if each.cv]
     result = sealed.score(predictions, proba=proba, reason=reason, run=run)

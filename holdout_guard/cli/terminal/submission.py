@@ -32,6 +32,8 @@ class Submission:
     columns: Columns
     problem: Problem
     train_truth: NDArray[Any]
+    ready_made: bool
+    """Whether the holdout came as data of its own, which the user may still have as a file."""
 
     def read(self, path: Path, options: Options, column: str | None) -> tuple[Any, Any]:
         """Labels or numbers in the holdout's order, and probabilities if the file has any."""
@@ -53,6 +55,8 @@ class Submission:
         free = [name for name in free if name not in aligned.columns]
         if not aligned.by_key:
             self._check_order(table, [*echoed.items(), *self._renamed_features(table, free)])
+        if chosen is None:
+            self._check_not_source(table, echoed, free)
         predicted, proba = answers.read(free, chosen)
         return predicted[aligned.order], None if proba is None else proba[aligned.order]
 
@@ -112,6 +116,15 @@ class Submission:
             ours, theirs = self._both(table, given[0], echoed[given[0]])
             return echoed if sorted(ours) == sorted(theirs) else {}
         return echoed if table.headed else {}
+
+    def _check_not_source(self, table: Table, echoed: dict[Any, str], free: list[Any]) -> None:
+        features = self._written.keys() - {self._key_name}
+        whole = self.ready_made and bool(features) and features == set(echoed.values())
+        if whole and len(free) == 1 and names.find(self.columns.target, free) is not None:
+            raise BadInput(
+                f"{table.path} has the same columns as the file that was sealed, so {free[0]!r} "
+                "may hold the true labels. If it holds predictions, name it with --column."
+            )
 
     def _both(self, table: Table, name: Any, own: str) -> list[list[str]]:
         """A feature as the holdout has it, and as the file does."""

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,16 +20,18 @@ from holdout_guard.records import Columns
 _AMOUNT = re.compile(r"[-(]?[$€£¥] ?-?[\d.,]+\)?|-?[\d.,\s]+[$€£¥%]")
 
 
-def frame_of(table: Table, jobs: Columns, like: Sequence[Any] | None) -> tuple[Any, Any]:
+def frame_of(table: Table, jobs: Columns, like: Mapping[Any, bool] | None) -> tuple[Any, Any]:
     """The frame, and the spelling of its cells where their values do not give it.
 
-    `like` has the features of the rows that these are to join. The spelling never has the target,
-    since it is stored beside the features.
+    `like` has the columns of the rows that these are to join, each with whether it holds text. The
+    spelling never has the target, since it is stored beside the features.
     """
     taken = {name: name for name in table.names} if like is None else _as_in(table, jobs, like)
     values, spelling = {}, {}
     for own, name in progress.tracked(list(taken.items()), "Typing columns", table.size):
         column = _for_job(table, own, name, jobs)
+        if like and like.get(name) and name not in (jobs.key, jobs.time):
+            column = _as_text(table, own, column)
         values[name] = column.values
         if column.text is not None and name != jobs.target:
             same = pc.equal(column.text, texts.of_series(column.values))
@@ -41,7 +43,7 @@ def frame_of(table: Table, jobs: Columns, like: Sequence[Any] | None) -> tuple[A
     return pd.DataFrame(values), pd.DataFrame(spelling) if keep else None
 
 
-def _as_in(table: Table, jobs: Columns, features: Sequence[Any]) -> dict[Any, Any]:
+def _as_in(table: Table, jobs: Columns, features: Collection[Any]) -> dict[Any, Any]:
     """The columns to take, each with the study's name for it."""
     wanted = {*features, *vars(jobs).values()} - {None}
     free = [name for name in table.names if name not in wanted]
@@ -70,6 +72,14 @@ def _for_job(table: Table, own: Any, name: Any, jobs: Columns) -> Column:
     if column.misfit is not None:
         table.say(f"{own!r} as text, since {_misfit(column)}")
     return column
+
+
+def _as_text(table: Table, name: Any, column: Column) -> Column:
+    """A few postcodes may all pass for numbers, where the study's do not."""
+    if column.text is None or column.values.dtype.kind not in "biuf":
+        return column
+    cells = texts.without(table.cells(name), texts.of_strings(MISSING))
+    return Column(cells.to_pandas(), table.cells(name))
 
 
 def labels_of(table: Table, name: Any) -> Column:
