@@ -174,14 +174,18 @@ def reference_to(handle: Handle, run: Any) -> int | str | None:
     """The `run` argument as an id or a name. Left out, it is the enclosing run of this study."""
 
     def belongs(each: Run) -> bool:
-        return (each._handle.ledger.path, each._handle.name) == (handle.ledger.path, handle.name)
+        own = each._handle
+        if (own.ledger.path, own.name) != (handle.ledger.path, handle.name):
+            return False
+        return own.split == handle.split or each._recorder.is_recorded()
 
     if run is None:
-        return next((each.id for each in reversed(_enclosing.get()) if belongs(each)), None)
+        run = next(filter(belongs, reversed(_enclosing.get())), None)
+        return run and run._recorder.recorded_id()
     if isinstance(run, str):
         return policy.text("run", run)
     if isinstance(run, Run) and belongs(run):
-        return run.id
+        return run._recorder.recorded_id()
     if isinstance(run, Integral) and int(run) in handle.ledger.runs(handle.name).runs:
         return int(run)
     raise BadInput(f'run must be a run of "{handle.name}", its id or a name, not {run!r}.')
