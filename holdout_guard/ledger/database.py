@@ -1,5 +1,6 @@
 """Connections and transactions, on SQLite and on PostgreSQL."""
 
+import re
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection, Engine, NullPool, create_engine
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from holdout_guard.errors import LedgerError
 from holdout_guard.ledger.faults import damaged, foreign
@@ -15,6 +16,11 @@ from holdout_guard.ledger.place import Place, Server
 
 LOCK_TIMEOUT = 60
 _WRITE_LOCK = int.from_bytes(b"holdout")
+_WITHOUT_CODE = {
+    "password authentication|no password": "28P01",
+    'database ".*" does not exist': "3D000",
+    "cannot contain NUL": "54000",
+}
 
 
 class Database(ABC):
@@ -95,6 +101,8 @@ class _Postgres(Database):
                 | {"client_encoding": "utf8"},
                 use_native_hstore=False,
             )
+        except ArgumentError as error:
+            raise LedgerError(f"The ledger's URL {server} cannot be read: {error}.") from None
         except ImportError:
             raise LedgerError(
                 "A ledger on PostgreSQL needs psycopg. Install Holdout Guard with its extra: "
@@ -109,22 +117,27 @@ class _Postgres(Database):
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
             f"SET LOCAL lock_timeout = {round(LOCK_TIMEOUT * 1000)};"
             "SET LOCAL synchronous_commit = on;"
+            # Or a client that drops off the network would keep the lock for over two hours.
+            "SET LOCAL tcp_keepalives_idle = 20; SET LOCAL tcp_keepalives_interval = 3;"
             f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
         ]
 
     def _explain(self, error: BaseException | None) -> LedgerError:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        # A failure to connect has no code, and nor has what the driver itself refuses.
+        code = getattr(error, "sqlstate", None) or next(
+            (code for words, code in _WITHOUT_CODE.items() if re.search(words, cause)), ""
+        )
         advice = {
             "55P03": _held_too_long(),
             "53100": "Free some space on the server and try again.",
             "42501": "The role needs SELECT and INSERT on its tables, and CREATE to make them.",
             "42P01": "It was deleted since it was opened. Restore it, or call seal() again.",
-        }.get(
-            getattr(error, "sqlstate", None) or "",
-            "Check the server and the URL, and repeat the call.",
-        )
-        cause, url = str(error).partition("\n")[0].rstrip("."), self._server.url
-        for secret in filter(None, (url.password, *url.normalized_query.get("password", ()))):
-            cause = cause.replace(secret, "***")
+            "28P01": "Check the role's name, and the password in the URL, PGPASSWORD or ~/.pgpass.",
+            "3D000": "Create the database, or name another. The first seal makes its tables.",
+            "3F000": "Create the schema, or give the role USAGE on it.",
+            "54000": "Here a study's name must be under 2,600 bytes, and have no NUL in it.",
+        }.get(code, "Check the server and the URL, and repeat the call.")
         return LedgerError(f"Cannot use the ledger at {self._server}: {cause}. {advice}")
 
 

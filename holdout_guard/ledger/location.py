@@ -41,7 +41,14 @@ def locate(given: Location) -> Place:
         raise BadInput(_UNREADABLE)
     if name in ("", ":memory:"):
         raise BadInput("A ledger in memory would forget every look. Give the path of a file.")
-    path = Path(name).expanduser().resolve()
+    try:
+        return _file(Path(name).expanduser().resolve())
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
+        raise LedgerError(f"Cannot use {name!r} as a ledger: {cause}. Name another.") from None
+
+
+def _file(path: Path) -> Path:
     if not path.is_dir():
         return path
     return path / _FILE if path.name == FOLDER or (path / _FILE).exists() else path / FOLDER / _FILE
@@ -83,6 +90,9 @@ def _url(address: str) -> URL:
             f"A ledger cannot be kept in {backend}. Use a path or a postgresql:// URL."
         )
     # A bare @ in a password would spill the rest of it into what is shown.
-    if backend != "sqlite" and "@" in "".join((url.host or "", url.database or "", *url.query)):
+    spilt = "@" in "".join((url.host or "", url.database or "", *url.query)) or (
+        url.password is not None and address.split(":", 2)[2].count("@") > 1
+    )
+    if backend != "sqlite" and spilt:
         raise BadInput(_UNREADABLE)
     return url

@@ -14,7 +14,7 @@ class Server:
 
     def __repr__(self) -> str:
         url = self.url
-        secret = [name for name in url.query if "password" in name]
+        secret = [name for name in url.query if "password" in name.lower()]
         bare = URL.create("postgresql", url.username, None, url.host, url.port, url.database)
         return str(bare.set(query=url.difference_update_query(secret).query))
 

@@ -15,7 +15,10 @@ REVISIONS = ("0001",)
 _CHECK_PAGES_UP_TO = 32 * 2**20
 _TABLES = {
     "sqlite": "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')",
-    "postgresql": "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()",
+    # Alembic and every query find a table anywhere on the search path, so this must too.
+    "postgresql": "SELECT tablename FROM pg_tables WHERE schemaname = coalesce(("
+    "SELECT nspname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace "
+    "WHERE pg_class.oid = to_regclass('alembic_version')), current_schema())",
 }
 _ALEMBIC = threading.Lock()  # Alembic keeps its context in globals.
 

@@ -46,7 +46,7 @@ class Line:
 
 @contextmanager
 def scratch_state(folder: Path) -> Iterator[None]:
-    """Keep the witness of the user's state folder in `folder` instead."""
+    """Keep the witnesses that are not beside a ledger's file in `folder` instead."""
     token = _scratch.set(folder)
     try:
         yield
@@ -56,7 +56,7 @@ def scratch_state(folder: Path) -> Iterator[None]:
 
 def files(ledger: Place) -> tuple[Path, Path]:
     """The one that is meant for git, and the one in the user's state folder."""
-    folder = ledger.folder if isinstance(ledger, Server) else ledger.parent
+    folder = (_scratch.get() or ledger.folder) if isinstance(ledger, Server) else ledger.parent
     own = isinstance(ledger, Path) and folder.name != FOLDER and f"{ledger.stem}."
     state = (
         _scratch.get()
@@ -92,10 +92,10 @@ def lines_for(ledger: Place, history: History, entries: Iterable[ev.Entry]) -> l
 
 def append(paths: Iterable[Path], lines: list[Line]) -> None:
     text = "".join(chain.encode(line) + "\n" for line in lines).encode()
-    for path in paths if lines else ():
+    for path in dict.fromkeys(paths) if lines else ():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("a+b", buffering=0) as file:
+            with path.open("a+b") as file:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
                 torn = file.read(1) not in (b"", b"\n")
                 file.write(b"\n" * torn + text)

@@ -183,3 +183,9 @@ def test_a_run_outlives_the_restoring_of_a_copy_from_before_it(store, guard):
         ("other", "finished", {}, {"accuracy": [0.1, 0.2]}),
         ("lost", "finished", {"depth": 2}, {"f1": [0.5, 0.6], "accuracy": [0.7, 0.8]}),
     ]
+
+
+@pytest.mark.parametrize("path", ["x" * 300, "a\0b.db", "~nobody-of-this-name/ledger.db"])
+def test_a_path_that_no_file_can_have_is_a_ledger_error(path):
+    with pytest.raises(hg.LedgerError, match="Name another"):
+        hg.load(ledger=path)

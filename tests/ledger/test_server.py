@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 import holdout_guard as hg
 from tests.cases import fitted, quietly, seal, tree
-from tests.stores import TABLES, Store
+from tests.stores import TABLES, Store, in_new_schema
 
 MANUAL = Path(__file__).parents[2] / "docs/teams.md"
 PASSWORD = "hunter2-horse"
@@ -75,6 +75,10 @@ def test_nor_is_it_in_any_error(guard, project, monkeypatch):
             (f"postgresql://me:{PASSWORD}@{host}/db", "refused"),
             (f"postgres://me@{host}/db?password={PASSWORD}", "refused"),
             (f"postgresql://me:a@{PASSWORD}@{host}/db", "%40"),
+            (f"postgresql://me:a@{host}?x={PASSWORD}@{host}/db", "%40"),
+            (f"postgresql://me@{host}/db?PASSWORD={PASSWORD}", "invalid connection option"),
+            (f"postgresql://me:{PASSWORD}@127.0.0.1/db?port=x", "cannot be read"),
+            (f"postgresql://me:ref@{host}/db", "refused"),  # Masking it would give it away.
             (f"postgresql://me:{PASSWORD}/db", "cannot be read"),
             (f"postgresql:/me:{PASSWORD}@{host}/db", "cannot be read"),
             (f"host=127.0.0.1 password={PASSWORD}", "cannot be read"),
@@ -119,3 +123,29 @@ def test_an_empty_foreign_or_newer_database_is_left_untouched(server, guard):
     server.sql("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(hg.LedgerError, match="newer version"):
         seal(ledger=server.location)
+
+
+def test_an_empty_schema_earlier_on_the_search_path_does_not_hide_the_ledger(server):
+    """As when a member has a schema of their own name, and the ledger is in `public`."""
+    receipt = seal(ledger=server.location).report().to_dict()["receipt"]
+    with in_new_schema(server.location.partition("?")[0]) as own:
+        both = f"{own.location}%2C{server.sql('SELECT current_schema()')[0][0]}"
+        assert seal(ledger=both).report().to_dict()["receipt"] == receipt
+        assert hg.load(ledger=both).name == "s"
+
+
+def test_each_mistake_is_told_its_own_remedy(server):
+    url = sa.make_url(server.location)
+    for wrong, name, remedy in [
+        (url.set(database="guard_absent"), "s", "Create the database"),
+        (url.set(query={"options": "-csearch_path=guard_absent"}), "s", "Create the schema"),
+        (url, "a\0b", "study's name"),
+        (url, secrets.token_hex(4000), "study's name"),
+    ]:
+        with pytest.raises(hg.LedgerError, match=remedy):
+            seal(name=name, ledger=wrong.render_as_string(hide_password=False))
+
+
+def test_the_demo_on_a_server_leaves_no_witness_in_the_project(server, guard, project):
+    guard("demo", "--ledger", server.location)
+    assert [path.name for path in project.iterdir()] == ["pyproject.toml"]
