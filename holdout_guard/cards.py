@@ -5,7 +5,7 @@ in any theme. Only `card` takes HTML; every other function takes text.
 """
 
 import html
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from holdout_guard.phrases import printable
 
@@ -39,10 +39,15 @@ def aside(text: str) -> str:
     return _element("div", "margin:.25em 0;font-size:.9em;opacity:.8", text)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    style = f"padding:.15em .6em;text-align:left;border-bottom:{_RULE}"
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], flexible: Container[int]) -> str:
+    """Only the `flexible` columns break within a word, so no number does."""
+    styles = [
+        f"padding:.15em .4em;text-align:left;border-bottom:{_RULE}"
+        + ("" if column in flexible else ";overflow-wrap:normal")
+        for column in range(len(header))
+    ]
     lines = [
-        f"<tr>{''.join(_element(tag, style, cell) for cell in row)}</tr>"
+        f"<tr>{''.join(_element(tag, *pair) for pair in zip(styles, row, strict=True))}</tr>"
         for tag, row in (("th", header), *(("td", row) for row in rows))
     ]
     return f'<table style="margin:.5em 0;border-collapse:collapse">{"".join(lines)}</table>'

@@ -1,5 +1,6 @@
 """How counts, scores and times are written, the same in every message and report."""
 
+import json
 import math
 import re
 
@@ -48,7 +49,8 @@ def title(spec: HoldoutSpec) -> str:
 
 def accessor(spec: HoldoutSpec) -> str:
     """The Python expression for a holdout."""
-    return f'study.holdout("{spec.name}")' if spec.role == "fresh" else f"study.{spec.role}"
+    name = json.dumps(spec.name, ensure_ascii=False)
+    return f"study.holdout({name})" if spec.role == "fresh" else f"study.{spec.role}"
 
 
 def capitalised(text: str) -> str:

@@ -180,8 +180,8 @@ def reference_to(handle: Handle, run: Any) -> int | str | None:
         return own.split == handle.split or each._recorder.is_recorded()
 
     if run is None:
-        run = next(filter(belongs, reversed(_enclosing.get())), None)
-        return run and run._recorder.recorded_id()
+        enclosing = next(filter(belongs, reversed(_enclosing.get())), None)
+        return enclosing._recorder.recorded_id() if enclosing else None
     if isinstance(run, str):
         return policy.text("run", run)
     if isinstance(run, Run) and belongs(run):

@@ -62,7 +62,7 @@ def thresholds(trade_off: TradeOff) -> list[Chart]:
     def chart(name: str, y: Axis, styles: dict[str, str]) -> Chart:
         plane = Plane(x, y, "threshold", name)
         upright = plane.line([(best, y.low), (best, y.high)])
-        series = [Series("line faint", upright, f"best threshold {number(best)}")]
+        series = [Series("line faint", upright, f"best for {trade_off.metric}: {number(best)}")]
         for metric, style in styles.items():
             # With no true positive, precision may be 0/0.
             shown = [point for point in points if metric != "precision" or point.recall]

@@ -11,7 +11,7 @@ from rich.cells import cell_len, set_cell_size
 from holdout_guard.phrases import printable as printable
 
 WIDTH = 80
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _KEEP_TOGETHER = re.compile(
     r"never viewed|viewed (at least )?(once|twice|\d+ times)|\w+ optimistic"
 )

@@ -58,10 +58,18 @@ def cv_winner(case: Case) -> str | None:
         return None
     cv = winner.cv[metric]
     text = f'The CV winner is "{winner.name}", with a CV score of {number(cv.mean)} ({metric}).'
-    if optimism := case.cv_optimism:
+    if optimism := cv_optimism(case):
         corrected = cv.mean - (optimism if cv.higher_is_better else -optimism)
         text += f" Corrected for having been chosen, that is {number(corrected)}."
     return f"{text} A CV score chooses a model; it is no test score."
+
+
+def cv_optimism(case: Case) -> float | None:
+    """None also where it is only the rounding of a sum."""
+    optimism, winner = case.cv_optimism, case.ranking.winner
+    if not optimism or winner is None:
+        return None
+    return optimism if abs(optimism) > 1e-9 * abs(winner.cv[case.ranking.metric].mean) else None
 
 
 def answers(model: ReportModel) -> list[Answer]:

@@ -112,7 +112,7 @@ class ReportModel:
         test, reserve = case.holdouts["test"], case.holdouts.get("reserve")
         if test.imported:
             return "For a number with a known history, seal new rows: hg.seal() or `guard seal`"
-        if estimate is None and looks_left(test) != 0:
+        if estimate is None and not test.count and looks_left(test) != 0:
             if case.ranking.winner is None:
                 return (
                     "Compare models by CV: study.run(name).cross_validate(model), or `guard log-cv`"
@@ -130,7 +130,7 @@ class ReportModel:
             reason = ', reason="..."' * (bool(unviewed) and unviewed[-1] is reserve)
             return f"For a clean number, use unviewed rows: {way}.evaluate(model{reason})"
         if any(finding.severity == "error" for finding in self.findings):
-            return "Mend the errors above before you quote the estimate."
+            return "Mend the errors in the findings before you quote the estimate."
         if estimate and estimate.refitted:
             return "Deploy the refitted model, and quote the estimate with its stamp."
         return "Quote the estimate with its stamp. To deploy: study.refit(model)"

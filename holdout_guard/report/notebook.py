@@ -26,7 +26,8 @@ def report(model: ReportModel) -> str:
     if rows := run_rows(ranking, _MOST_RUNS):
         texts = [run_pages.ranking_row(case, ranking.metric, row) for row in rows]
         cells = [(t.place, shortened(t.name, _LONGEST_NAME), t.mean, t.std, t.note) for t in texts]
-        parts.append(cards.table(("rank", "run", f"CV {ranking.metric}", "std", ""), cells))
+        parts.append(cards.aside(f"Runs, ranked by CV {ranking.metric}"))
+        parts.append(cards.table(("rank", "run", "CV mean", "std", ""), cells, flexible=(1, 4)))
         parts.append(cards.aside(run_pages.ranking_notes(case, ranking, rows)))
     return cards.card(*parts, cards.aside(f"Receipt {model.receipt}"))
 

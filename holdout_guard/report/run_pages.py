@@ -9,8 +9,8 @@ from holdout_guard.audit.case import Case
 from holdout_guard.history import HoldoutState, Look
 from holdout_guard.phrases import counted, moment, number, title
 from holdout_guard.ranking import Ranking, RunRecord, why_unranked
-from holdout_guard.records import FoldScores, OutOfFold, TradeOff
-from holdout_guard.report import scores
+from holdout_guard.records import FoldScores, OutOfFold, Point, Scores, TradeOff
+from holdout_guard.report import lead, scores
 from holdout_guard.report.document import Block, Heading, Items, Paragraph, Table
 from holdout_guard.report.model import RunRow, run_rows
 
@@ -44,10 +44,8 @@ def ranking_notes(case: Case, ranking: Ranking, rows: list[RunRow]) -> str:
     notes = []
     if any(row.like_winner for row in rows):
         notes.append("~ The folds cannot tell this run from the winner.")
-    if ranking.metric == case.ranking.metric and case.cv_optimism:
-        notes.append(
-            f"Being chosen flatters the winner's CV score by about {number(case.cv_optimism)}."
-        )
+    if ranking.metric == case.ranking.metric and (optimism := lead.cv_optimism(case)):
+        notes.append(f"Being chosen flatters the winner's CV score by about {number(optimism)}.")
     if hidden := len(case.runs) - len(rows):
         notes.append(f"`guard runs` lists {counted(hidden, 'run')} more.")
     return " ".join(notes)
@@ -161,7 +159,13 @@ def _cross_validation(run: RunRecord) -> list[Block]:
 def threshold_table(thresholds: TradeOff) -> Table:
     costed = any(point.mean_cost is not None for point in thresholds.points)
     header = ("threshold", "precision", "recall", "f1", "mean_cost")[: 4 + costed]
-    rows = [[number(getattr(point, name)) for name in header] for point in thresholds.points]
+
+    def cell(point: Point, name: str) -> str:
+        # The record does not say whether any row was called positive.
+        unclear = name == "precision" and not point.recall
+        return "0 or 0/0" if unclear else number(getattr(point, name))
+
+    rows = [[cell(point, name) for name in header] for point in thresholds.points]
     return Table(header, rows)
 
 
@@ -174,9 +178,12 @@ def best_threshold(thresholds: TradeOff) -> str:
     )
 
 
+def look_score(look: Look, shown: Scores, metric: str) -> str:
+    told = shown.self_reported and look.event.kind != "imported"
+    return f"{metric} {number(shown.metrics[metric])}" + " (self-reported)" * told
+
+
 def _look(case: Case, state: HoldoutState, look: Look) -> tuple[str, str]:
     shown, metric = look.scores(case.problem), case.problem.metric
-    score = (
-        f"{metric} {number(shown.metrics[metric])}. " if shown and metric in shown.metrics else ""
-    )
+    score = f"{look_score(look, shown, metric)}. " if shown and metric in shown.metrics else ""
     return f"{title(state.spec)}, look {look.number}:", score + case.stamp(state)

@@ -2,7 +2,7 @@
 
 from holdout_guard.audit.case import Case
 from holdout_guard.history import HoldoutState, Look
-from holdout_guard.phrases import capitalised, counted, headline, moment, number, title
+from holdout_guard.phrases import capitalised, counted, headline, moment, title
 from holdout_guard.policy import describe
 from holdout_guard.report import lead, run_pages, scores
 from holdout_guard.report.document import Block, Heading, Items, Paragraph, Table
@@ -80,10 +80,10 @@ def look_numbers(look: Look) -> str:
 def _looks(model: ReportModel) -> list[Block]:
     if not model.looks:
         return []
-    hidden = len(model.looks) - _MOST_LOOKS
-    shown = model.looks if hidden <= 0 else [model.looks[0], *model.looks[hidden + 1 :]]
+    first, *later = model.looks
+    shown = [first, *later[1 - _MOST_LOOKS :]]
     page: list[Block] = [Heading("Looks"), Items([_look(model.case, *pair) for pair in shown])]
-    if hidden > 0:
+    if hidden := sum(look.event.count for _, look in later[: 1 - _MOST_LOOKS]):
         page.append(Paragraph(f"{capitalised(counted(hidden, 'look'))} more: see the JSON format."))
     return page
 
@@ -92,7 +92,7 @@ def _look(case: Case, state: HoldoutState, look: Look) -> tuple[str, str]:
     event, metric = look.event, case.problem.metric
     facts: list[str] = [event.kind]
     if (shown := look.scores(case.problem)) and metric in shown.metrics:
-        facts.append(f"{metric} {number(shown.metrics[metric])}")
+        facts.append(run_pages.look_score(look, shown, metric))
     if name := case.run_name(look):
         facts.append(f'run "{name}"')
     if look.study != case.name:

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("store")
 
 
 @contextmanager
-def failing(error=hg.LedgerError("No room."), *, committed=False, times=10**9):
+def failing(error=hg.LedgerError, *, committed=False, times=10**9):
     """Writes fail: before their commit, or after it, as when the server's answer is lost."""
     real, left = Database.transaction, iter(range(times))
 
@@ -64,7 +64,7 @@ def test_a_commit_whose_answer_was_lost_is_not_repeated():
 def test_ctrl_c_while_scores_are_written_does_not_lose_them(store, committed):
     study = seal()
     run = study.run("long")
-    interrupt = failing(KeyboardInterrupt(), committed=committed, times=1)
+    interrupt = failing(KeyboardInterrupt, committed=committed, times=1)
     with interrupt, pytest.raises(KeyboardInterrupt):
         run.log_cv([0.123456, 0.8])
     assert listed(study) == [("long", "interrupted", run.cv["accuracy"].folds)]

@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from tests.cases import people, seal
+
 _PHONE, _DESKTOP = {"width": 360, "height": 740}, {"width": 1200, "height": 800}
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
@@ -31,6 +33,13 @@ _LABELS_OVERLAP = """() => [...document.querySelectorAll("svg:has(> text)")].som
     return boxes.some((a, at) => boxes.slice(at + 1).some(
         b => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom));
 })"""
+
+_MOST_LINES_OF_A_NUMBER = """() => Math.max(...[...document.querySelectorAll("td")]
+    .filter(cell => /^[\\d.]+$/.test(cell.textContent)).map(cell => {
+        const range = document.createRange();
+        range.selectNodeContents(cell);
+        return range.getClientRects().length;
+    }))"""
 
 
 @pytest.fixture(scope="module")
@@ -83,3 +92,14 @@ def test_a_notebook_card_reads_in_a_light_and_a_dark_theme(page, report_of, them
     page.set_content(f'<!DOCTYPE html><body style="{theme}">{report_of("hostile")._repr_html_()}')
     assert page.evaluate(_LEAST_CONTRAST) >= 4.5
     assert page.evaluate("document.documentElement.scrollWidth") <= _PHONE["width"]
+    assert page.evaluate(_MOST_LINES_OF_A_NUMBER) == 1
+
+
+def test_the_last_label_of_an_axis_is_not_cut_off_by_the_papers_edge(page):
+    study = seal(people().assign(y=lambda rows: rows.a))
+    study.run("wide").log_cv([1000, 2925])
+    page.set_viewport_size({"width": 673, "height": 1000})
+    page.emulate_media(media="print")
+    page.set_content(study.report().to_html())
+    box = page.locator("text", has_text="3000").bounding_box()
+    assert box["x"] + box["width"] <= 673

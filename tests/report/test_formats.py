@@ -9,9 +9,10 @@ import sys
 import pandas as pd
 import pytest
 from rich.cells import cell_len
+from sklearn.linear_model import Ridge
 
 from holdout_guard.phrases import number, printable
-from tests.cases import quietly, seal
+from tests.cases import people, quietly, seal
 from tests.report import studies
 from tests.report.pages import parse, text_of, with_id
 
@@ -130,3 +131,37 @@ def test_the_runs_frame_keeps_the_types_of_parameters():
     frame = study.report().runs_frame()
     assert repr(frame.param_features.tolist()) == "[1, 1.0]"
     assert repr(frame.param_depth.tolist()) == "[3, None]"
+
+
+def test_the_looks_left_out_are_counted_one_by_one_and_a_self_reported_score_says_so():
+    study = seal(policy="counted")
+    with quietly():
+        study.test.open(reason="by hand").log(accuracy=0.99)
+        for sheet in range(31):
+            study.test.declare(looks=5, reason=f"sheet {sheet}")
+    report = study.report()
+    for page in (str(report), report.to_markdown()):
+        assert "10 looks more" in page
+        assert "opened, accuracy 0.990 (self-reported)" in page
+
+
+def test_rounding_noise_is_not_given_as_the_winners_optimism():
+    study = seal(people().assign(y=lambda rows: 3000 * rows.a + 1000 * rows.c))
+    for alpha in (0.1, 300, 3000):
+        study.run().cross_validate(Ridge(alpha))
+    study.test.evaluate(Ridge(0.1).fit(*study.train))
+    assert "flatters" not in str(study.report())
+
+
+def test_the_next_step_after_a_look_without_a_score_is_a_call_on_unviewed_rows():
+    study = seal(policy="counted")
+    study.test.declare(looks=1, reason="in a spreadsheet")
+    study.add_holdout('the "new" rows', people(50, seed=1, first_id=1000))
+    call = r'study.holdout("the \"new\" rows").evaluate(model)'
+    assert study.report().to_dict()["next_step"].endswith(call)
+
+
+def test_an_address_in_a_name_is_no_link_in_markdown():
+    study = seal()
+    study.run("https://example.com www.example.com").log_cv([0.5, 0.6])
+    assert r"https\://example.com www\.example.com" in study.report().to_markdown()
