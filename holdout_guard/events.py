@@ -1,7 +1,7 @@
 """The events of which a ledger consists. Their kinds and fields are part of its format."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from holdout_guard.problem import Problem
 from holdout_guard.records import (
@@ -38,8 +38,7 @@ class Event:
             KINDS[kind] = cls
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """An event in its place in the ledger."""
 
     seq: int

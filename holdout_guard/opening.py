@@ -73,7 +73,7 @@ def seal(
         costs: {"fp": 5, "fn": 20}, or {(actual, predicted): cost}.
         goal: The score that is good enough to deploy.
         resplit: A reason to draw a new split, which goes on the record.
-        ledger: A path or a sqlite:/// URL. The default is GUARD_LEDGER, or the project's.
+        ledger: A path or a database URL. The default is GUARD_LEDGER, or the project's.
     """
     name = policies.text("name", name)
     request = policies.policy_request(policy, max_looks)

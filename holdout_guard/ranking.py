@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -39,8 +40,10 @@ class RunRecord:
         """A run that was given no name takes its model's."""
         return self.started.name or (self.model.name if self.model else "run")
 
-    @cached_property
+    @property
     def cv(self) -> dict[str, FoldScores]:
+        if len(self.recorded) == 1:
+            return self.recorded[0].scores
         return {name: s for event in self.recorded for name, s in event.scores.items()}
 
     @property
@@ -59,7 +62,10 @@ class RunRecord:
 
     def source_of(self, metric: str) -> ev.CvRecorded:
         """The cross-validation that gave this metric's scores."""
-        return [event for event in self.recorded if metric in event.scores][-1]
+        for event in reversed(self.recorded):
+            if metric in event.scores:
+                return event
+        raise KeyError(metric)
 
     @cached_property
     def identity(self) -> Hashable:
@@ -173,14 +179,16 @@ class Ranking:
 
     def on_winners_folds(self) -> list[RunRecord]:
         """The ranked runs, best first, that can be compared with the winner fold by fold."""
-        folds = [run.source_of(self.metric).folds for run in self.ranked]
-        digests = [each.digest if each else None for each in folds]
-        return [run for run, d in zip(self.ranked, digests, strict=True) if d and d == digests[0]]
+        own = self.winner.source_of(self.metric).folds if self.winner else None
+        if own is None:
+            return []
+        pairs = ((run, run.source_of(self.metric).folds) for run in self.ranked)
+        return [run for run, folds in pairs if folds and folds.digest == own.digest]
 
 
 def rank(runs: Sequence[RunRecord], problem: Problem, metric: str | None = None) -> Ranking:
     """Rank by `metric`; by default the study's, or if no run has that, the commonest."""
-    recorded = Counter(name for run in runs for name in run.cv)
+    recorded = Counter(chain.from_iterable(run.cv for run in runs))
     if metric is not None:
         metric = metric_name(metric)
         if recorded and metric not in recorded:

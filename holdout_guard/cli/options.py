@@ -22,7 +22,7 @@ ledger_option = click.option(
     "--ledger",
     metavar="PATH",
     callback=_or_the_groups,
-    help="The ledger's path or sqlite:/// URL. Default: GUARD_LEDGER, or the project's.",
+    help="The ledger's path or database URL. Default: GUARD_LEDGER, or the project's.",
 )
 
 

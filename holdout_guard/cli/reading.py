@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from holdout_guard.cli.options import as_json, echo, format_option, ledger_option, save
+from holdout_guard.collector import paused_collector
 from holdout_guard.errors import BadInput
 
 _BY_SUFFIX = {
@@ -29,6 +30,7 @@ _BY_SUFFIX = {
     help="Write to this file. Its extension sets the format unless --format does.",
 )
 @ledger_option
+@paused_collector()
 def report(study: str | None, format_: str | None, output: Path | None, ledger: str | None) -> None:
     """The stamped report. A ledger's sole study needs no name."""
     from holdout_guard.ledger.store import Ledger
@@ -65,6 +67,7 @@ def report(study: str | None, format_: str | None, output: Path | None, ledger: 
 @click.command(epilog="Example: guard status")
 @format_option("json")
 @ledger_option
+@paused_collector()
 def status(format_: str, ledger: str | None) -> None:
     """Each study's holdouts, looks and next step."""
     from holdout_guard.ledger.store import Ledger
@@ -86,6 +89,7 @@ def status(format_: str, ledger: str | None) -> None:
 @click.option("--limit", type=click.IntRange(min=1), help="List the best N runs only.")
 @format_option("json", "csv")
 @ledger_option
+@paused_collector()
 def runs(
     study: str | None, metric: str | None, limit: int | None, format_: str, ledger: str | None
 ) -> None:
@@ -112,6 +116,7 @@ def runs(
 @click.option("--study", help="Where several studies have a run of that name.")
 @format_option("json")
 @ledger_option
+@paused_collector()
 def show(run: str, study: str | None, format_: str, ledger: str | None) -> None:
     """One run in full, by its id or, the latest one, by its name."""
     from holdout_guard.ledger.store import Ledger

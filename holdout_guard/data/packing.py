@@ -21,11 +21,13 @@ from holdout_guard.data.objects import (
 from holdout_guard.errors import BadInput, LedgerError
 
 
-def pack(values: Mapping[str, Any]) -> bytes:
+def pack(values: Mapping[str, Any]) -> bytearray:
     """Named containers as one MessagePack document. Those that are None are left out."""
     try:
         packed = {name: _pack(data) for name, data in values.items() if data is not None}
-        return msgspec.msgpack.encode(packed, enc_hook=array_bytes)
+        document = bytearray()
+        msgspec.msgpack.Encoder(enc_hook=array_bytes).encode_into(packed, document)
+        return document
     except UnicodeEncodeError:
         raise BadInput(
             "The data holds text that is not valid Unicode. Read its source again with the "

@@ -1,6 +1,5 @@
 """The ledger: reading what its events add up to, and the one writer that appends to them."""
 
-import gc
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select
 
 from holdout_guard import events as ev
+from holdout_guard.collector import paused_collector
 from holdout_guard.errors import LedgerError
 from holdout_guard.history import History
 from holdout_guard.ledger import chain, schema, vault, witness
@@ -48,18 +48,6 @@ class _Folded:
     seq: int
     hash: str
     state: Any
-
-
-@contextmanager
-def paused_collector() -> Iterator[None]:
-    """Events make no cycles, yet searching them for some would take as long as reading them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Ledger:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,16 +35,16 @@ class Encrypted:
     needs_permit: bool
 
 
-def encrypt(plain: bytes, *, needs_permit: bool = False) -> Encrypted:
+def encrypt(plain: bytes | bytearray, *, needs_permit: bool = False) -> Encrypted:
+    """A bytearray is emptied on the way, so that large rows are not held twice."""
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-    secret, view = os.urandom(32), memoryview(plain)
-    cipher = AESGCM(secret)
-    chunks = tuple(
-        cipher.encrypt(_nonce(number), view[start : start + _CHUNK], None)
-        for number, start in enumerate(range(0, len(plain), _CHUNK))
-    )
-    return Encrypted(digest_of(secret, needs_permit, chunks), secret, chunks, needs_permit)
+    secret, rest = os.urandom(32), plain if isinstance(plain, bytearray) else bytearray(plain)
+    cipher, chunks = AESGCM(secret), deque[bytes]()
+    for number, start in reversed(list(enumerate(range(0, len(rest), _CHUNK)))):
+        chunks.appendleft(cipher.encrypt(_nonce(number), memoryview(rest)[start:], None))
+        del rest[start:]
+    return Encrypted(digest_of(secret, needs_permit, chunks), secret, tuple(chunks), needs_permit)
 
 
 def digest_of(secret: bytes, needs_permit: bool, chunks: Iterable[bytes]) -> Blob:

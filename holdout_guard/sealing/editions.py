@@ -39,6 +39,7 @@ def build(
     recognised: Recognised | None,
 ) -> Built:
     """`seals` are the earlier ones, whose blobs serve again where the rows are the same."""
+    source = intake.source  # It copies all rows for a moment, so it goes before the other copies.
     known = [p for s in seals for p in (s.edition.train, *s.edition.holdouts.values())]
     train = _side(intake, placement, TRAIN)
     if not len(train):
@@ -61,7 +62,7 @@ def build(
             f"The column {column!r} holds the target, so it hands out the labels and flatters "
             "every score. Drop it, or name it as the target.",
         )
-    return Built(Edition(intake.source, intake.columns, train_part, parts, notes), blobs)
+    return Built(Edition(source, intake.columns, train_part, parts, notes), blobs)
 
 
 def holdout_part(

@@ -73,7 +73,10 @@ class Proposer:
         proposal = self._draw(self.wanted.plan(()), problem, (), None)
         rows = self.intake.rows
         if rows.groups is None and rows.time is None and (hint := split_hint(rows.X)):
-            return replace(proposal, remarks=(f'{hint} That takes resplit="your reason" now.',))
+            effect = 'That takes resplit="your reason" now.'
+            if self.wanted.has_test_data:
+                effect = "Your own split then stays, and is checked for that leak."
+            return replace(proposal, remarks=(f"{hint} {effect}",))
         return proposal
 
     @cached_property
