@@ -12,19 +12,40 @@ import holdout_guard as hg
 from holdout_guard.ledger import schema
 from tests.cases import people, quietly
 
+FORMATS = Path(__file__).parent / "formats"
 
-@pytest.mark.parametrize("revision", schema.REVISIONS)
-def test_a_released_ledger_opens_whole_and_goes_on(revision, guard):
+
+@pytest.fixture(params=schema.REVISIONS)
+def revision(request):
     with closing(sqlite3.connect("old.db")) as database:
-        database.executescript((Path(__file__).parent / f"formats/{revision}.sql").read_text())
-    study = hg.load(ledger="old.db")
+        database.executescript((FORMATS / f"{request.param}.sql").read_text())
+    return request.param
+
+
+def test_its_saved_reports_still_verify(revision, guard):
+    reports = sorted(FORMATS.glob(f"{revision}-report.*"))
+    assert len(reports) == 4
+    for report in reports:
+        assert "Verified" in guard("verify", report, "--ledger", "old.db").stdout
+
+
+def test_its_watched_and_imported_studies_keep_their_counts(revision, guard):
+    for name in ("watched", "runs"):
+        assert "viewed at least twice" in hg.load(name, ledger="old.db").test.stamp
+        assert "look 2" in guard("audit", name, "--ledger", "old.db").stdout
+    assert hg.load("runs", ledger="old.db").best().cv["accuracy"].mean == 0.8
+
+
+def test_it_opens_whole_and_goes_on(revision, store, guard):
+    guard("copy", store.location, "--ledger", "old.db")
+    study = hg.load("s")
     report = study.report().to_dict()
     counts = [(h["looks"], h["replays"], h["refusals"], h["retired"]) for h in report["holdouts"]]
     assert counts == [(3, 1, 1, True), (1, 0, 0, True), (0, 0, 0, False)]
     assert report["estimate"]["score"] == 0.16666666666666666
     assert [run["name"] for run in report["runs"]] == ["tree", "odd", "predictions"]
     assert study.best().params["sizes"] == (2, 3)
-    assert "best threshold" in guard("show", "tree", "--ledger", "old.db").stdout
+    assert "best threshold" in guard("show", "tree").stdout
 
     source = (
         people(60)
@@ -34,7 +55,7 @@ def test_a_released_ledger_opens_whole_and_goes_on(revision, guard):
     X, y = study.train
     assert X.assign(y=y).to_dict() == source.set_index("id").loc[X.index].to_dict()
     assert study.test.score(np.zeros(12)).replay
-    again = hg.seal("s", source.assign(more=1), "y", ledger="old.db")
+    again = hg.seal("s", source.assign(more=1), "y")
     assert again.train[0].index.equals(X.index)
     again.test.allow_reuse(reason="years later")
     with quietly():
