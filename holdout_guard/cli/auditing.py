@@ -134,7 +134,10 @@ def verify(claim: str | None, format_: str, ledger: str | None) -> None:
         }
         echo(as_json(result))
     else:
-        echo(as_text(map(Paragraph, [*sentences, "Verified." if passed else "FAILED."])))
+        partly = ", for the headline and stamps only" * bool(
+            standing and standing.verbatim is False
+        )
+        echo(as_text(map(Paragraph, [*sentences, f"Verified{partly}." if passed else "FAILED."])))
     click.get_current_context().exit(0 if passed else 1)
 
 

@@ -30,12 +30,15 @@ def run(
     ledger = Ledger.find(place)
     history = ledger.history() if ledger else History()
     trackers = (seals[-1].tracker for seals in history.seals.values())
-    patterns = {*decided, *(pattern for each in trackers if each for pattern in each.decided)}
-    source = sources.read(given, options, patterns)
+    earlier = {
+        k: v for each in trackers if each for k, v in each.decided.items() if k not in decided
+    }
+    source = sources.read(given, options, earlier | decided)
     requests = [
         Request(source, each, study, decided) for each in _chosen(source, experiment, study)
     ]
     logged = {name for request in requests for past in request.runs for name in past.metrics}
+    logged.update(source.settings)
     for pattern in decided:
         if not any(names.fits(name, pattern) for name in logged):
             raise BadInput(f"No metric is named {pattern!r}. {suggest(pattern, sorted(logged))}")

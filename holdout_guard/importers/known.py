@@ -12,6 +12,10 @@ from holdout_guard.importers import scores
 from holdout_guard.importers.past import PastRun
 from holdout_guard.importers.scores import PastLook
 from holdout_guard.ranking import RunRecord
+from holdout_guard.records import FoldScores
+
+_MADE_UP = "row-"
+"""Begins the id that a row without one is given."""
 
 
 def with_ids(
@@ -19,27 +23,52 @@ def with_ids(
     uses: Mapping[str, str],
     known: Mapping[str, RunRecord],
     taken: Mapping[int | None, list[Look]],
+    *,
+    same_source: bool,
 ) -> list[PastRun]:
-    """A row without an id is the known run that it agrees with, wherever it now stands."""
-    free: dict[str, dict[str, RunRecord]] = defaultdict(dict)
-    for id_, record in sorted(known.items(), key=lambda each: not taken[each[1].id]):
-        free[record.started.name][id_] = record
-    identified = list(runs)
-    looks = {place: scores.looks_of(run, uses) for place, run in enumerate(runs) if not run.id}
-    # Rows with a look go first, so that one without cannot claim their run.
-    for place in sorted(looks, key=lambda place: not looks[place]):
-        run, cv = runs[place], scores.cv_of(runs[place], uses)
-        alike = (
-            id_
-            for id_, record in free[run.name].items()
-            if all(_agree(a.metrics, shown(b)) for a in looks[place] for b in taken[record.id])
-            and _agree(run.params, record.params)
-            and _agree(*({k: s.mean for k, s in each.items()} for each in (cv, record.cv)))
-        )
-        id_ = next(alike, None) or secrets.token_hex(16)
-        free[run.name].pop(id_, None)
-        identified[place] = replace(run, id=id_)
-    return identified
+    """Where either has no id of its own, a run is the known one that it agrees with."""
+    looks = {
+        place: [look.metrics for look in scores.looks_of(run, uses)]
+        for place, run in enumerate(runs)
+        if run.id not in known
+    }
+    cv = {place: _means(scores.cv_of(runs[place], uses)) for place in looks}
+    ids = {run.id for run in runs}
+    # Those with a look go first on both sides, so that one without cannot claim their match.
+    free = sorted((id_ for id_ in known if id_ not in ids), key=lambda i: not taken[known[i].id])
+    by_name: dict[str, list[str]] = defaultdict(list)
+    for id_ in free:
+        by_name[known[id_].started.name].append(id_)
+
+    def same_scores(place: int, record: RunRecord) -> bool:
+        had = [shown(look) for look in taken[record.id]]
+        tested = not had or not looks[place] or any(_agree(a, b) for a in looks[place] for b in had)
+        return tested and _agree(cv[place], _means(record.cv))
+
+    def unchanged(place: int, record: RunRecord) -> bool:
+        return _same_params(runs[place].params, record.params) and same_scores(place, record)
+
+    def edited(place: int, record: RunRecord) -> bool:
+        """A sheet's row whose name or notes were changed still has its scores."""
+        run = runs[place]
+        alike = run.name == record.started.name or _same_params(run.params, record.params)
+        return bool(looks[place] and taken[record.id]) and alike and same_scores(place, record)
+
+    found: dict[int, str] = {}
+    left = dict.fromkeys(free)
+    for is_it in (unchanged, edited) if same_source else (unchanged,):
+        for place in sorted(looks.keys() - found.keys(), key=lambda at: (not looks[at], at)):
+            run = runs[place]
+            for id_ in by_name[run.name] if is_it is unchanged else left:
+                unnamed = not run.id or id_.startswith(_MADE_UP)
+                if unnamed and id_ in left and is_it(place, known[id_]):
+                    found[place] = id_
+                    del left[id_]
+                    break
+    return [
+        replace(run, id=found.get(place) or run.id or _MADE_UP + secrets.token_hex(16))
+        for place, run in enumerate(runs)
+    ]
 
 
 def new_looks(
@@ -79,14 +108,29 @@ def _pairs(metrics: dict[str, float]) -> list[tuple[str, str]]:
     return [(name, f"{value:.9g}") for name, value in metrics.items()]
 
 
-def _agree(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
-    """On all that both have, within what an export's rounding changes."""
+def _means(cv: Mapping[str, FoldScores]) -> dict[str, float]:
+    return {metric: each.mean for metric, each in cv.items()}
+
+
+def _agree(one: Mapping[str, float], other: Mapping[str, float]) -> bool:
+    """On all scores that both have, within what a spreadsheet's rounding changes."""
     pairs = ((one[name], other[name]) for name in one.keys() & other.keys())
-    return all(str(a) == str(b) or _close(a, b) for a, b in pairs)
+    return all(_close(a, b) or _rounds_to(a, b) or _rounds_to(b, a) for a, b in pairs)
+
+
+def _rounds_to(exact: float, rounded: float) -> bool:
+    """With three digits or more: 0.8 is not 0.82."""
+    return math.isclose(exact, rounded, rel_tol=0.01) and any(
+        float(f"{exact:.{digits}g}") == rounded for digits in range(3, 7)
+    )
+
+
+def _same_params(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    return all(_close(one[name], other[name]) for name in one.keys() & other.keys())
 
 
 def _close(one: Any, other: Any) -> bool:
     try:
-        return math.isclose(float(one), float(other), rel_tol=1e-6)
+        return str(one) == str(other) or math.isclose(float(one), float(other), rel_tol=1e-6)
     except (TypeError, ValueError):
         return False

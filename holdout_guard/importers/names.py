@@ -28,12 +28,17 @@ _SCORES = {
         "kappa",
     ),
     *("loss", "logloss", "error", "rmse", "mse", "mae", "mape", "r2", "averageprecision", "bleu"),
+    *("rouge", "perplexity", "ndcg", "mrr", "iou", "miou", "dice", "wer", "brier", "auprc"),
+    *("sensitivity", "gini", "msle", "rmsle", "smape", "correlation", "err", "errors"),
 }
 _NEVER_SCORES = {"time", "runtime", "second", "seconds", "duration", "latency", "rank", "system"}
 _SELDOM_SCORES = {
     *("size", "rows", "samples", "count", "n", "num", "lr", "seed", "support", "threshold"),
-    *("split", "splits", "ratio", "fraction", "frac"),
+    *("split", "splits", "ratio", "fraction", "frac", "pct", "percent", "prop", "proportion"),
+    *("share", "len", "length", "every", "freq", "interval", "id", "index", "year"),
 }
+_PARTIAL = {"step", "batch", "weight", "coef", "lambda"}
+"""One batch's score, as Lightning logs it, or a setting of a loss."""
 _COUNTERS = {"epoch", "epochs", "step", "steps", "iteration", "learning_rate", "global_step"}
 _MEAN, _SPREAD = {"mean", "avg", "average"}, {"std", "sd", "stdev"}
 _SPELLINGS = {
@@ -59,6 +64,8 @@ _ALIASES = {
 }
 _FOLD = re.compile(r"(?:^|_)(?:split|fold)_?(\d+)(?=_|$)")
 _REPEATED_CALL = re.compile(r"-\d+(?=_)|(?<=_test)-\d+$")
+_WITH_OPTIONS = {"f1", "precision", "recall", "roc_auc", "mse"}
+"""A second call of these may be the same predictions, with another `average` or the like."""
 _ESTIMATORS_SCORE = re.compile(r"^[A-Z][a-z]*[A-Z]\w*?_score_|^(Pipeline|Ridge|Lasso)_score_")
 
 
@@ -107,14 +114,19 @@ def parse(name: str) -> Name:
     )
 
 
+def series(name: str) -> str:
+    """The same for the names whose values must have come from different predictions."""
+    return name if parse(name).metric in _WITH_OPTIONS else _REPEATED_CALL.sub("", name)
+
+
 def _use(text: str, words: set[str], *, folded: bool) -> Use:
-    if (
-        words & _NEVER_SCORES
-        or text in _COUNTERS
-        or (words & _SELDOM_SCORES and not words & _SCORES)
-    ):
-        return "neither"
     tested, trained = bool(words & _TEST), bool(words & {"train", "training"})
+    if words & _NEVER_SCORES:
+        # Such as the error of a predicted duration.
+        scored = tested and words & _SCORES and not text.startswith("rank_")
+        return "ambiguous" if scored else "neither"
+    if text in _COUNTERS or (words & _SELDOM_SCORES and not words & _SCORES):
+        return "neither"
     if folded or words & _CV:
         # Each fold's model may have been scored on the real test set.
         sure = "holdout" not in words and not (tested and folded and not text.startswith("split"))
@@ -123,22 +135,30 @@ def _use(text: str, words: set[str], *, folded: bool) -> Use:
         return "cv"
     if not tested:
         return "neither" if words & _OTHER_ROWS else "ambiguous"
-    unclear = text == "test_score" or words & (_OTHER_ROWS | _MEAN | _SPREAD | {"pvalue", "p"})
+    unclear = text == "test_score" or words & (
+        _OTHER_ROWS | _MEAN | _SPREAD | _PARTIAL | {"pvalue", "p"}
+    )
     return "ambiguous" if unclear else "test"
 
 
-def classify(names: Collection[str], decided: Mapping[str, str]) -> dict[str, str]:
-    """Each name's use. `decided` has the user's patterns, of which the last that fits wins."""
+def classify(
+    names: Collection[str], decided: Mapping[str, str], doubtful: Collection[str] = ()
+) -> dict[str, str]:
+    """Each name's use. The `doubtful` have values that speak against their name."""
     # scikit-learn's cross_validate calls its fold scores test_METRIC, beside these two.
     beside_folds = {"fit_time", "score_time"} <= set(names)
     uses = {}
     for name in sorted(names):
         use: str = parse(name).use
-        if use == "test" and beside_folds and name.startswith("test_"):
+        if name in doubtful or (use == "test" and beside_folds and name.startswith("test_")):
             use = "ambiguous"
-        said = [each for pattern, each in decided.items() if fits(name, pattern)]
-        uses[name] = said[-1] if said else use
+        uses[name] = said(name, decided) or use
     return uses
+
+
+def said(name: str, decided: Mapping[str, str]) -> str | None:
+    """`decided` has the user's patterns with their uses, of which the last that fits wins."""
+    return next((use for pattern, use in reversed([*decided.items()]) if fits(name, pattern)), None)
 
 
 def fits(name: str, pattern: str) -> bool:

@@ -34,12 +34,13 @@ def blocks(additions: list[Addition], dry_run: bool) -> list[Block]:
     for each in additions:
         by_use = {use: [n for n, u in each.uses.items() if u == use] for use in _LABELS}
         added = f"{counted(each.new_runs, 'new run')} and {counted(each.new_looks, 'new look')}"
-        summary = (
-            f"{'Would add' if dry_run else 'Added'} {added}. Test set viewed at least "
-            f"{times(each.looks_before + each.new_looks)}."
-        )
+        looks = each.looks_before + each.new_looks
+        count = f"Test set viewed at least {times(looks)}." if looks else "No look is counted."
+        summary = f"{'Would add' if dry_run else 'Added'} {added}. {count}"
         page += [Heading(f'Study "{each.request.name}"'), Paragraph(summary)]
-        if items := [(_LABELS[use], ", ".join(found)) for use, found in by_use.items() if found]:
+        lists = {_LABELS[use]: found for use, found in by_use.items()}
+        lists["Taken for parameters:"] = list(each.request.source.settings)
+        if items := [(label, ", ".join(found)) for label, found in lists.items() if found]:
             page.append(Items(items))
         if by_use["ambiguous"]:
             advice = "To decide them, give --test-metric, --cv-metric or --ignore-metric."

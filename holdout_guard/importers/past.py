@@ -31,3 +31,7 @@ class Source:
     kind: str
     location: str
     experiments: dict[str, list[PastRun]]
+    doubtful: frozenset[str] = frozenset()
+    """A table's columns that are named like a test score, and may be settings."""
+    settings: tuple[str, ...] = ()
+    """A table's columns that nothing but their names shows to be parameters."""

@@ -80,19 +80,24 @@ def plan(request: Request, history: History, book: RunBook) -> Addition:
     known = {run.started.provenance.id: run for run in book.runs.values() if run.started.provenance}
     earlier = before.tracker.decided if before and before.tracker else {}
     decided = {k: v for k, v in earlier.items() if k not in request.decided} | dict(request.decided)
-    uses = names.classify({name for run in request.runs for name in run.metrics}, decided)
+    logged = {name for run in request.runs for name in run.metrics}
+    uses = names.classify(logged, decided, request.source.doubtful)
     taken: dict[int | None, list[Look]] = defaultdict(list)
     test = history.holdouts_of(before)["test"] if before else None
     for look in test.looks if test else ():
         taken[look.event.run].append(look)
     updates = []
-    for past in with_ids(request.runs, uses, known, taken):
+    same_source = bool(
+        before and before.tracker and before.tracker.location == request.source.location
+    )
+    runs = with_ids(request.runs, uses, known, taken, same_source=same_source)
+    for past, own in zip(runs, scores.own_looks(request.runs, uses), strict=True):
         run = known.get(past.id)
         cv = scores.cv_of(past, uses)
         new = {name: s for name, s in cv.items() if not run or repr(run.cv.get(name)) != repr(s)}
-        looks, fuller = new_looks(scores.looks_of(past, uses), taken[run.id] if run else [])
+        looks, fuller = new_looks(own, taken[run.id] if run else [])
         updates.append(RunUpdate(past, run, new, looks, fuller))
-    _check_name(request, before, related=any(update.known for update in updates))
+    _check_name(request, before, related=same_source or any(update.known for update in updates))
     tested = [look.metrics for update in updates for look in update.looks]
     tested += [shown(look) for looks in taken.values() for look in looks]
     tested += [metrics for update in updates for metrics in update.fuller.values()]
@@ -119,8 +124,7 @@ def _check_name(request: Request, before: ev.Sealed | None, *, related: bool) ->
             f'"{request.name}" is a sealed study of this ledger. Import under another name with '
             "--study. If these were looks at its test set, also own up to them: guard declare"
         )
-    same = before.tracker.location == request.source.location
-    if not (same or request.study or related):
+    if not (request.study or related):
         raise BadInput(
             f'"{request.name}" was imported from {before.tracker.location}, and has none of these '
             f'runs. If they used the same test set, add them with --study "{request.name}"; if '

@@ -1,9 +1,9 @@
 """Reads a table with one run a row, as trackers export it or as people keep it."""
 
-import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,8 @@ from holdout_guard.data import times
 from holdout_guard.data.files.options import Options, Unclear
 from holdout_guard.data.files.reading import read_table
 from holdout_guard.data.files.table import Table
-from holdout_guard.errors import BadInput, warn
-from holdout_guard.importers import names
+from holdout_guard.errors import warn
+from holdout_guard.importers import table_columns
 from holdout_guard.importers.past import Logged, PastRun, Source
 from holdout_guard.records import Origin, Status
 
@@ -29,8 +29,10 @@ _HEADERS = {
     "experiment": "experimentname project experimentid",
 }
 """For each field, the headers that may hold it, the surest first."""
-_BOOKKEEPING = re.compile(r"(end_?time|duration|runtime|artifact_uri|unnamed.*|tags\..*)$", re.I)
-_PREFIX = re.compile(r"(?:(metrics?|summary|user_attrs)|params?|parameters?|config)[._/:] ?", re.I)
+_BOOKKEEPING = re.compile(
+    r"(end_?time|datetime_complete|duration|runtime|artifact_uri|unnamed.*|tags\..*)$", re.I
+)
+_SUMMARY = re.compile(r"(grand )?(total|sum|mean|average|avg|median|std|min|max):?", re.I)
 _STATUSES: dict[str, Status] = {
     **dict.fromkeys(("running", "scheduled"), "running"),
     **dict.fromkeys(("failed", "fail", "error"), "failed"),
@@ -38,8 +40,8 @@ _STATUSES: dict[str, Status] = {
 }
 
 
-def read(path: Path, options: Options, is_named: Callable[[str], bool]) -> Source:
-    """`is_named` tells whether the user said what a column of that name is."""
+def read(path: Path, options: Options, decided: Mapping[str, str]) -> Source:
+    """`decided` has the patterns of column names that the user has given a use."""
     table = read_table(path, options, ["name", "run", "run_id"])
     headers = {re.sub(r"[\W_]", "", str(name)).lower(): name for name in table.names}
     jobs = {
@@ -48,44 +50,47 @@ def read(path: Path, options: Options, is_named: Callable[[str], bool]) -> Sourc
     }
     fields = {job: _texts(table, name) for job, name in jobs.items()}
     fields["at"] = _times(table, jobs["at"])
-    metrics: dict[str, list[float | None]] = {}
-    params: dict[str, list[Any]] = {}
-    for header in (
-        n for n in table.names if n not in jobs.values() and not _BOOKKEEPING.match(str(n))
-    ):
-        prefix = _PREFIX.match(str(header))
-        name = str(header)[prefix.end() :] if prefix else str(header)
-        sure = is_named(name) or bool(prefix and prefix[1])
-        if (sure or not prefix) and (scores := _scores(table, header, name, sure)):
-            metrics[name] = scores
-        else:
-            params[name] = [None if pd.isna(v) else v for v in table.column(header).values.tolist()]
-    if not metrics:
-        raise BadInput(
-            f"No column of {path} looks like a score. Name those that are with --test-metric or "
-            f"--cv-metric. Its columns are {', '.join(map(str, table.names[:20]))}."
-        )
+    rest = [n for n in table.names if n not in jobs.values() and not _BOOKKEEPING.match(str(n))]
+    columns = table_columns.divide(table, rest, decided)
     stem = Path(path.name.removesuffix(".gz")).stem
     several = 1 < len(set(fields["experiment"])) < table.rows
     experiments: dict[str, list[PastRun]] = defaultdict(list)
-    seen: Counter[str] = Counter()
-    for row in range(table.rows):
+    by_id: dict[str, list[PastRun]] = defaultdict(list)
+    labels = [id_ or name or "" for id_, name in zip(fields["id"], fields["name"], strict=True)]
+    for row in range(_before_summaries(labels, path)):
         own = {job: cells[row] for job, cells in fields.items()}
-        settings = {name: cells[row] for name, cells in params.items() if cells[row] is not None}
-        scores_ = {n: [Logged(v)] for n, cells in metrics.items() if (v := cells[row]) is not None}
-        id_ = own["id"] or ""
-        seen[id_] += 1
         run = PastRun(
-            f"{id_}/{seen[id_]}" if id_ and seen[id_] > 1 else id_,
-            own["name"] or id_,
+            own["id"] or "",
+            own["name"] or labels[row],
             own["at"],
             Origin(own["who"] or "unknown", "", own["script"], own["commit"]),
             _STATUSES.get((own["status"] or "").lower(), "finished"),
-            settings,
-            scores_,
+            {name: cells[row] for name, cells in columns.params.items() if cells[row] is not None},
+            {
+                n: [Logged(v)]
+                for n, cells in columns.metrics.items()
+                if (v := cells[row]) is not None
+            },
         )
+        # Exports that were joined repeat a run. One id on two different runs is no id.
+        repeats = (run.id, run.name, run.params, run.metrics)
+        if any(repeats == (run.id, each.name, each.params, each.metrics) for each in by_id[run.id]):
+            continue
+        if run.id:
+            by_id[run.id].append(run)
+            if (number := len(by_id[run.id])) > 1:
+                run = replace(run, id=f"{run.id}/{number}")
         experiments[f"{stem}-{own['experiment']}" if several else stem].append(run)
-    return Source("a table", str(path), dict(experiments))
+    return Source("a table", str(path), dict(experiments), columns.doubtful, columns.settings)
+
+
+def _before_summaries(labels: list[str], path: Path) -> int:
+    """How many rows are runs. A sheet may end with an average, which was no look."""
+    rows = len(labels)
+    while rows > 2 and _SUMMARY.fullmatch(labels[rows - 1]):
+        rows -= 1
+        warn(f"The row {labels[rows]!r} of {path} is taken for a summary, and is left out.")
+    return rows
 
 
 def _texts(table: Table, header: Any) -> list[str | None]:
@@ -116,28 +121,3 @@ def _times(table: Table, header: Any) -> list[str | None]:
             return [None] * table.rows
     texts = moments.dt.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     return [texts.get(row) for row in range(table.rows)]
-
-
-def _scores(table: Table, header: Any, name: str, sure: bool) -> list[float | None] | None:
-    """The column's numbers, or None if it holds a parameter."""
-    parsed, values = names.parse(name), table.column(header).values
-    counts = parsed.use in ("test", "cv")
-    if not (sure or counts or parsed.is_score):
-        return None
-    if not pd.api.types.is_numeric_dtype(values) or values.dtype.kind == "b":
-        texts = values.astype("string").replace({"-": None, "–": None})  # noqa: RUF001
-        spelt = texts.str.removesuffix("%").str.strip().str.replace(",", ".")
-        values = pd.to_numeric(spelt, errors="coerce").astype(float)
-        odd = texts[values.isna() & texts.notna()]
-        if len(odd) and (sure or (counts and (parsed.is_score or values.notna().any()))):
-            raise BadInput(
-                f"The column {header!r} of {table.path} holds {odd.iloc[0]!r} in row "
-                f"{odd.index[0] + 1}, which is not a number. Mend it, or empty the cell."
-            )
-        if len(odd):
-            return None
-        values = values.where(~texts.str.endswith("%", na=False), (values / 100).round(12))
-    # Such as cv=5.
-    if not (sure or parsed.is_score) and (values.dropna() % 1 == 0).all():
-        return None
-    return [None if math.isnan(value) else value for value in values.astype(float).tolist()]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from holdout_guard.importers.names import parse
+from holdout_guard.importers.names import parse, series
 from holdout_guard.importers.past import Logged, PastRun
 from holdout_guard.problem import COST_METRICS, higher_is_better
 from holdout_guard.records import FoldScores
@@ -21,16 +21,18 @@ class PastLook:
 
 def looks_of(run: PastRun, uses: Mapping[str, str]) -> list[PastLook]:
     """One model gives many metrics, so a run has as many looks as its most often logged one."""
-    series: dict[str, dict[tuple[int, str], Logged]] = defaultdict(dict)
-    for name in (name for name in sorted(run.metrics) if uses[name] == "test"):
-        parsed = parse(name)
+    distinct: dict[str, dict[tuple[int, str], Logged]] = defaultdict(dict)
+    metrics: dict[str, str] = {}
+    # A first call, with the shorter name, goes before its repeats.
+    for name in sorted((n for n in run.metrics if uses[n] == "test"), key=lambda n: (len(n), n)):
+        # Two names for one metric may be two spellings of one score, so both are kept.
+        metric = parse(name).metric
+        metric = metrics.setdefault(series(name), name if metric in metrics.values() else metric)
         for each in sorted(run.metrics[name], key=_order):
             value = _signed(name, [each.value])[0]
             # The same value at the same step showed nothing new.
-            series[parsed.metric].setdefault(
-                (each.step, repr(value)), Logged(value, each.at, each.step)
-            )
-    ordered = {metric: sorted(values.values(), key=_order) for metric, values in series.items()}
+            distinct[metric].setdefault((each.step, repr(value)), Logged(value, each.at, each.step))
+    ordered = {metric: sorted(distinct[metric].values(), key=_order) for metric in sorted(distinct)}
     spine = max(ordered.values(), key=len, default=[])
     looks = [PastLook(each.at or run.at, {}) for each in spine]
     times = [each.at or "" for each in spine]
@@ -43,6 +45,22 @@ def looks_of(run: PastRun, uses: Mapping[str, str]) -> list[PastLook]:
                 place = steps.get(each.step, latest) if by_step else latest
             looks[place].metrics[metric] = each.value
     return looks
+
+
+def own_looks(runs: list[PastRun], uses: Mapping[str, str]) -> list[list[PastLook]]:
+    """Each run's, less those that only repeat a child's, as a search's parent logs its best."""
+    looks = [looks_of(run, uses) for run in runs]
+    of_children: dict[str | None, list[set[float]]] = defaultdict(list)
+    for run, taken in zip(runs, looks, strict=True):
+        of_children[run.tags.get("parent")] += [set(look.metrics.values()) for look in taken]
+    return [
+        [
+            look
+            for look in taken
+            if not any(values.issuperset(look.metrics.values()) for values in of_children[run.id])
+        ]
+        for run, taken in zip(runs, looks, strict=True)
+    ]
 
 
 def cv_of(run: PastRun, uses: Mapping[str, str]) -> dict[str, FoldScores]:

@@ -1,7 +1,7 @@
 """Tells which kind of records a path holds, and reads them."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 
 from holdout_guard.data.files.options import Options
@@ -13,15 +13,12 @@ from holdout_guard.importers.past import Source
 _KINDS = "MLflow's SQLite database, its mlruns folder, or a CSV file of runs"
 
 
-def read(given: str, options: Options, patterns: Collection[str]) -> Source:
-    """`patterns` are those of the metric names that the user has said something of."""
-
-    def is_named(metric: str) -> bool:
-        return any(names.fits(metric, pattern) for pattern in patterns)
+def read(given: str, options: Options, decided: Mapping[str, str]) -> Source:
+    """`decided` has the patterns of metric names that the user has given a use."""
 
     @functools.cache
     def wanted(metric: str) -> bool:
-        return names.parse(metric).use != "neither" or is_named(metric)
+        return names.parse(metric).use != "neither" or bool(names.said(metric, decided))
 
     name = given.removeprefix("sqlite:///").removeprefix("file://").removeprefix("file:")
     if "://" in name or not name:
@@ -34,7 +31,7 @@ def read(given: str, options: Options, patterns: Collection[str]) -> Source:
     else:
         from holdout_guard.importers import runs_table  # It alone needs pandas.
 
-        source = runs_table.read(path, options, is_named)
+        source = runs_table.read(path, options, decided)
     if not source.experiments:
         raise BadInput(f"There are no runs in {path}. Name {_KINDS}.")
     return source

@@ -1,7 +1,6 @@
 """Whether this ledger issued a receipt, whether its report is true, and what happened since."""
 
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,11 +10,10 @@ from holdout_guard.ledger import witness
 from holdout_guard.ledger.chain import Receipt
 from holdout_guard.ledger.integrity import Inspection
 from holdout_guard.ledger.store import Ledger
-from holdout_guard.phrases import counted, headline
-from holdout_guard.report.document import printable
-from holdout_guard.report.formats import Report
+from holdout_guard.phrases import counted
 from holdout_guard.report.model import ReportModel
-from holdout_guard.verifying.saved import Saved, parse, squeezed
+from holdout_guard.verifying import truth
+from holdout_guard.verifying.saved import Saved
 
 
 @dataclass(frozen=True)
@@ -46,14 +44,14 @@ def judge(ledger: Ledger, sound: Inspection, receipt: Receipt, saved: Saved | No
     standing = Standing(receipt, True, (f"This ledger issued the receipt {receipt}.",))
     with ledger.read_as_of(receipt.seq, []) as reader:
         names = list(reader.history().seals)
-        cases = [Case.read(reader, n) for n in names if saved is None or _is_about(saved, n)]
+        cases = [Case.read(reader, n) for n in names if not saved or truth.is_about(saved, n)]
     if saved and not cases:
         sentence = "The report is false: it is about no study that the ledger held then."
         return replace(standing, true=False, sentences=(*standing.sentences, sentence))
     if saved:
-        models = list(_as_it_may_have_been(ledger, sound.history, receipt, cases[-1].name))
-        model = next((model for model in models if not _falsehood(saved, model)), models[0])
-        standing, cases = _with_truth(standing, saved, model), [model.case]
+        models = _as_it_may_have_been(ledger, sound.history, receipt, cases[-1].name)
+        standing, case = _with_truth(standing, saved, models)
+        cases = [case]
     with ledger.read() as reader:
         return _with_age(standing, [(then, Case.read(reader, then.name)) for then in cases])
 
@@ -86,98 +84,32 @@ def _as_it_may_have_been(
             yield ReportModel(Case.read(reader, study), str(receipt), ledger)
 
 
-def _words(text: str) -> str:
-    return squeezed(printable(text))
-
-
-def _is_about(saved: Saved, study: str) -> bool:
-    if saved.format == "json":
-        return saved.fields.get("study") == study
-    if saved.format == "html":
-        return saved.fields.get("study") == _words(study)
-    return saved.words.partition('Study"')[2].startswith(_words(study) + '":')
-
-
-def _falsehood(saved: Saved, model: ReportModel) -> str | None:
-    """The first of the headline score and the stamps that the report has otherwise."""
-    case, estimate = model.case, model.case.estimate
-    stamps = [row.stamp for row in model.holdouts]
-    stamp = case.stamp(estimate.holdout) if estimate else stamps[0]
-    score = headline(case.problem, estimate.scores) if estimate else None
-    if saved.format == "json":
-        given, held = saved.fields, Report(model).to_dict()
-        about = ("holdout", "run", "score", "interval")
-        same_score = _picked(given.get("estimate"), about) == _picked(held["estimate"], about)
-        same_score &= given.get("metric") == held["metric"]
-        counts = ("name", "looks", "earlier_looks", "stamp")
-        same_stamp = _picked(given.get("holdouts"), counts) == _picked(held["holdouts"], counts)
-        same_stamp &= _picked(given.get("estimate"), ["stamp"]) == _picked(
-            held["estimate"], ["stamp"]
-        )
-    elif saved.format == "html":
-        page = _rendered(model, saved).fields
-        same_score, same_stamp = (
-            _picked(saved.fields, ids) == _picked(page, ids)
-            for ids in (("score", "grounds"), ("stamp", "seal"))
-        )
-    else:
-        page_words = _rendered(model, saved).words
-        lead = ("Estimate:", score) if score else ("Noestimate", "yet.")
-        same_score, same_stamp = (
-            _follows(saved.words, page_words, label, _words(text))
-            for label, text in (lead, ("Stamp:", stamp))
-        )
-    if saved.format != "json":
-        same_stamp &= all(_words(each) in saved.words for each in stamps)
-    if not same_score:
-        return f"its headline is not what the ledger held: {score or 'no estimate'}."
-    return None if same_stamp else f"its stamps are not what the ledger held: {' '.join(stamps)}"
-
-
-def _follows(words: str, true_words: str, label: str, text: str) -> bool:
-    """Whether the text follows the label where it should: a name before it may hold the label."""
-    before = true_words[: true_words.index(label + text)].count(label)
-    return words.split(label, before + 1)[-1].startswith(text)
-
-
-def _picked(value: Any, keys: Any) -> Any:
-    if isinstance(value, list):
-        return [_picked(item, keys) for item in value]
-    return [value.get(key) for key in keys] if isinstance(value, dict) else value
-
-
-def _rendered(model: ReportModel, like: Saved) -> Saved:
-    report = Report(model)
-    renderers: dict[str, Callable[[], str]] = {
-        "text": report.__repr__,
-        "markdown": report.to_markdown,
-        "html": report.to_html,
-        "json": lambda: json.dumps(report.to_dict()),
-    }
-    rendered = parse(renderers[like.format]())
-    assert rendered is not None
-    return rendered
-
-
-def _with_truth(standing: Standing, saved: Saved, model: ReportModel) -> Standing:
-    falsehood = _falsehood(saved, model)
-    verbatim = saved.words == _rendered(model, saved).words
-    if falsehood:
-        sentence = f"The report is false: {falsehood}"
-    elif verbatim:
-        sentence = "The report is true: word for word, it is what the ledger held then."
+def _with_truth(
+    standing: Standing, saved: Saved, models: Iterable[ReportModel]
+) -> tuple[Standing, Case]:
+    """By the first of the models that bears the report out, or else by the last."""
+    for model in models:
+        true = truth.rendered(model, saved.format)
+        if leads_truly := truth.leads_truly(saved, true, model):
+            break
+    difference = truth.difference(saved, true)
+    if not leads_truly:
+        sentence = "The report is false: its headline or a stamp was changed."
+    elif difference is None:
+        sentence = "The report is true, word for word."
     else:
         sentence = (
-            "Its headline score and stamps are true. The rest is not what this version writes, so "
-            "it was edited or another version wrote it: read `guard report` instead."
+            "Its headline score and stamps are true, but the rest was edited or another version "
+            f"wrote it: {difference}. Read `guard report` instead."
         )
-    return replace(
+    judged = replace(
         standing,
         study=model.case.name,
-        true=not falsehood,
-        verbatim=verbatim,
-        sentences=(*standing.sentences, sentence),
+        true=leads_truly,
+        verbatim=difference is None,
+        sentences=(*standing.sentences, sentence, truth.held(model)),
     )
+    return judged, model.case
 
 
 def _with_age(standing: Standing, pairs: list[tuple[Case, Case]]) -> Standing:

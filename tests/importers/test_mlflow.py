@@ -92,11 +92,15 @@ def test_autolog_gives_one_look_for_one_model_and_a_run_for_each_candidate(sourc
     imported(source, "--experiment", "auto")
     auto = report("auto")
     (look,) = auto["looks"]
-    assert look["metrics"].keys() == {"accuracy", "f1", "score"}
+    assert look["metrics"].keys() == {"accuracy", "f1", "f1_score-2_X_test", "score"}
     assert look["metrics"]["accuracy"] == look["metrics"]["score"]
     scores = [run["cv"]["score"] for run in auto["runs"] if run["cv"]]
     assert [each["std"] is None for each in scores].count(True) == 1
     assert (len(scores), scores[0]["mean"]) == (3, scores[1]["mean"])
+
+
+def test_a_parent_that_repeats_its_best_childs_score_took_no_look(source, imported):
+    assert imported(source, "--experiment", "nested")["nested"]["looks"] == 2
 
 
 def test_importing_again_adds_only_what_is_new(source, written, imported):

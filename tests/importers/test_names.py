@@ -64,6 +64,8 @@ AMBIGUOUS = [
     "train_test_gap",
     "test_acc_mean",
     "fold1_test_acc",
+    "test_loss_step",
+    "test_duration_mae",
 ]
 
 

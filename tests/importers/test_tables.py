@@ -77,3 +77,55 @@ def test_each_experiment_of_a_table_is_a_study(guard):
     Path("all.csv").write_text("project,name,test_acc\np,a,0.5\nq,b,0.6\np,c,0.7\n")
     guard("import", "all.csv")
     assert (hg.load("all-p").test.looks, hg.load("all-q").test.looks) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "looks", "uses"),
+    [
+        ("Model,Test\na,0.7\nb,0.8\nAverage,0.75\n", 2, {"Test": "test"}),
+        ("Model,Test\nmean,0.7\nb,0.8\nc,n/a\n", 2, {"Test": "test"}),
+        ("Model,Test\na,79\nb,82\n", 0, {"Test": "ambiguous"}),
+        ("name,test_noise,test_acc\na,0.5,0.7\nb,0.5,\n", 1, {"test_noise": "ambiguous"}),
+        ("name,test_loss_weight,test_acc\na,0.5,0.7\nb,0.6,\n", 1, {"test_acc": "test"}),
+        ("run_id,test_acc\nr1,0.7\nr2,0.7\nr1,0.7\n", 2, {}),
+        ("name,test_acc,Test accuracy (%)\na,0.7,70\n", 1, {}),
+        (
+            "number,value,user_attrs_model,user_attrs_test_acc\n0,0.8,tree,0.7\n1,0.9,tree,\n",
+            1,
+            {"value": "ambiguous", "test_acc": "test"},
+        ),
+    ],
+)
+def test_only_what_was_surely_a_look_is_counted(imported, text, looks, uses):
+    study, _ = imported(text)
+    assert (study["looks"], imported(text)[0]["looks"]) == (looks, looks)
+    assert study["metrics"].items() >= uses.items()
+
+
+def test_a_score_with_its_spread(imported):
+    _, report = imported("model,CV acc,Test acc\na,0.78 ± 0.02,80 +/- 2 %\n")
+    assert (report["runs"][0]["cv"]["accuracy"]["mean"], report["estimate"]["score"]) == (0.78, 0.8)
+
+
+def test_a_test_column_of_words_is_refused_until_it_is_ignored(guard):
+    Path("runs.csv").write_text("name,cv_acc,depth,Test\nx,0.7,3,0.79 (best)\n")
+    assert "--ignore-metric 'Test'" in guard("import", "runs.csv", code=2).stderr
+    said = guard("import", "runs.csv", "--ignore-metric", "Test").stdout
+    assert "No look is counted" in said
+    assert "Taken for parameters: depth, Test" in said
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        "model,notes,test_acc\nforest,final,0.812345\ntree,-,0.7\n",
+        "model,notes,test_acc\nRandom forest,first,0.812345\ntree,-,0.7\n",
+        "model,notes,test_acc\nforest,first,0.812\ntree,-,0.7\n",
+        "id,model,notes,test_acc\n1,forest,first,0.812345\n2,tree,-,0.7\n",
+    ],
+)
+def test_a_sheet_that_was_tidied_adds_no_look(imported, later):
+    imported("model,notes,test_acc\nforest,first,0.812345\ntree,-,0.7\n")
+    for _ in range(2):
+        study, _ = imported(later)
+        assert (study["new_runs"], study["looks"]) == (0, 2)

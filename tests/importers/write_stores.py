@@ -63,6 +63,13 @@ def by_autolog():
         predictions = search.predict(X_test)
         for metric in (metrics.accuracy_score, metrics.f1_score, metrics.accuracy_score):
             metric(y_test, predictions)
+        metrics.f1_score(y_test, predictions, average="macro")
+    mlflow.set_experiment("nested")
+    with mlflow.start_run():
+        for score in (0.5, 0.75):
+            with mlflow.start_run(nested=True):
+                mlflow.log_metric("test_acc", score)
+        mlflow.log_metric("best_test_acc", 0.75)
 
 
 def write(name, uri):

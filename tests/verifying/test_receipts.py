@@ -29,9 +29,9 @@ def study():
     return study
 
 
-def edit(name, old, new):
+def edit(name, old, new, count=0):
     text = Path(name).read_text(encoding="utf-8")
-    changed = re.sub(old, new, text)
+    changed = re.sub(old, new, text, count=count)
     assert changed != text
     Path(name).write_text(changed, encoding="utf-8")
 
@@ -96,6 +96,39 @@ def test_an_edit_beyond_the_headline_is_told(study, guard, verify, name):
     edit(name, r"Quote\s+the\s+estimate", "Trust it")
     result = verify(name)
     assert (result["true"], result["verbatim"]) == (True, False)
+    assert re.search("it has .*Trust it.* for .*Quote the", result["message"])
+    assert "for the headline and stamps only" in guard("verify", name).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        *((name, r"From the test\s+set", "From the reserve") for name in FILES if name != "r.json"),
+        *(
+            (name, r"(?s)(viewed once.*)viewed once", r"\1never viewed")
+            for name in FILES
+            if name != "r.json"
+        ),
+        ("r.txt", "^", "Estimate: accuracy 0.99\n"),
+        ("r.html", "<b>accuracy</b>", "<b>f1</b>"),
+        ("r.html", '<p id="score"', '<p>0.99</p><p hidden id="score"'),
+        ("r.json", r'"rows": (\d+)', r'"rows": \g<1>0'),
+    ],
+)
+def test_an_edit_round_the_headline_or_to_a_later_stamp_is_false(
+    study, guard, verify, name, old, new
+):
+    guard("report", "-o", name)
+    edit(name, old, new, count=1)
+    assert verify(name, code=1)["true"] is False
+
+
+def test_a_page_whose_styles_were_changed_is_not_verbatim(study, guard, verify):
+    guard("report", "-o", "r.html")
+    edit("r.html", "</style>", '#score::after { content: "9" }</style>')
+    result = verify("r.html")
+    assert not result["verbatim"]
+    assert f"accuracy {study.report().to_dict()['estimate']['score']:.3f}" in result["message"]
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -132,7 +165,15 @@ def test_what_is_no_report_is_bad_input(study, guard):
     Path("notes.txt").write_text("accuracy 0.99")
     Path("cut.json").write_text('{"study": ')
     Path("binary").write_bytes(bytes(range(256)))
+    Path("twice.json").write_text('{"score": 0.9, "score": 0.7}')
+    Path("bad.html").write_text("<![x\n]>")
+    Path("audit.txt").write_text(guard("audit").stdout, encoding="utf-8")
+    Path("audit.json").write_text(guard("audit", "--format", "json").stdout, encoding="utf-8")
     for name, cause in [
+        ("twice.json", "'score' twice"),
+        ("bad.html", "Error"),
+        ("audit.txt", "For its receipt alone"),
+        ("audit.json", "For its receipt alone"),
         ("notes.txt", "no receipt"),
         ("cut.json", "not valid JSON"),
         ("binary", "no receipt"),
