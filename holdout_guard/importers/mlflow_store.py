@@ -85,12 +85,9 @@ def read_database(path: Path, wanted: Wanted) -> Source:
 def read_folder(path: Path, wanted: Wanted) -> Source:
     """The `mlruns` folder, or one experiment's within it."""
     experiments: dict[str, list[PastRun]] = defaultdict(list)
-    try:
-        for folder in (path, *_folders(path), *_folders(path / ".trash")):
-            if runs := [_run(each, wanted) for each in _folders(folder) if _is_run(each)]:
-                experiments[str(_meta(folder).get("name") or folder.name)] += runs
-    except OSError as error:
-        raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from None
+    for folder in (path, *_folders(path), *_folders(path / ".trash")):
+        if runs := [_run(each, wanted) for each in _folders(folder) if _is_run(each)]:
+            experiments[str(_meta(folder).get("name") or folder.name)] += runs
     return Source("MLflow", str(path), dict(experiments))
 
 

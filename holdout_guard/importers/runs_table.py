@@ -30,7 +30,8 @@ _HEADERS = {
 }
 """For each field, the headers that may hold it, the surest first."""
 _BOOKKEEPING = re.compile(
-    r"(end_?time|datetime_complete|duration|runtime|artifact_uri|unnamed.*|tags\..*)$", re.I
+    r"(end_?time|datetime_complete|duration|source.?type|runtime|artifact_uri|unnamed.*|tags\..*)$",
+    re.I,
 )
 _SUMMARY = re.compile(r"(grand )?(total|sum|mean|average|avg|median|std|min|max):?", re.I)
 _STATUSES: dict[str, Status] = {

@@ -1,6 +1,7 @@
 """Tells which kind of records a path holds, and reads them."""
 
 import functools
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -23,15 +24,19 @@ def read(given: str, options: Options, decided: Mapping[str, str]) -> Source:
     name = given.removeprefix("sqlite:///").removeprefix("file://").removeprefix("file:")
     if "://" in name or not name:
         raise BadInput(f"SOURCE must be the path of {_KINDS}. From a server, export a CSV file.")
-    path = Path(name).expanduser().resolve()
-    if path.is_dir():
-        source = _in_folder(path, wanted)
-    elif _is_database(path):
-        source = mlflow_store.read_database(path, wanted)
-    else:
-        from holdout_guard.importers import runs_table  # It alone needs pandas.
+    path = Path(os.path.realpath(os.path.expanduser(name)))  # noqa: PTH111 (pathlib's may raise)
+    try:
+        if path.is_dir():
+            source = _in_folder(path, wanted)
+        elif _is_database(path):
+            source = mlflow_store.read_database(path, wanted)
+        else:
+            from holdout_guard.importers import runs_table  # It alone needs pandas.
 
-        source = runs_table.read(path, options, decided)
+            source = runs_table.read(path, options, decided)
+    except OSError as error:
+        unread = error.filename or path
+        raise BadInput(f"Cannot read {unread}: {error.strerror}. Name {_KINDS}.") from None
     if not source.experiments:
         raise BadInput(f"There are no runs in {path}. Name {_KINDS}.")
     return source
@@ -51,8 +56,5 @@ def _in_folder(path: Path, wanted: Wanted) -> Source:
 
 
 def _is_database(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(16) == b"SQLite format 3\0"
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}. Name {_KINDS}.") from None
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"

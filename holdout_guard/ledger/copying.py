@@ -52,9 +52,16 @@ def copy(source: Place, destination: Place) -> Copied | Fault:
 
 
 def _fill_file(path: Path, snapshot: Snapshot, original: Inspection) -> None:
-    prepare_folder(path)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch(0o644)
+    except OSError as error:
+        raise BadInput(
+            f"No copy can be made in {path.parent}: {error.strerror}. Name another place."
+        ) from None
+    try:
+        prepare_folder(path)
         _fill(draft, snapshot, original)
         try:
             path.hardlink_to(draft)

@@ -5,7 +5,7 @@ Nothing in a ledger ever changes, so it is read in short transactions that hold 
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -88,20 +88,22 @@ class Inspection:
 
 
 def inspect(snapshot: Snapshot, *, stored_rows: bool = True) -> Inspection:
-    hashes: list[str] = []
-    history, needed, mentioned = History(), dict[Blob, ev.Entry](), set[Blob]()
+    entries: list[ev.Entry] = []
+    needed, mentioned, broken = dict[Blob, ev.Entry](), set[Blob](), None
     try:
         for row in (row for batch in snapshot.batches() for row in batch):
-            entry = _linked(row, hashes, snapshot.place)
-            history = _after(history, entry, snapshot.place)
-            hashes.append(entry.hash)
+            entries.append(entry := _linked(row, entries, snapshot.place))
             mentioned.update(_DIGEST.findall(row.body))
             for blob in _blobs_of(entry.event):
                 needed.setdefault(blob, entry)
-        if not hashes:
-            raise damaged(snapshot.place, "event 1 is missing")
     except Damaged as error:
-        return Inspection(hashes, history, [Fault(len(hashes) + 1, error.detail)])
+        broken = error.detail
+    history, sound = _added_up(entries)
+    hashes = [entry.hash for entry in entries[:sound]]
+    if sound < len(entries):
+        broken = f"event {sound + 1} speaks of an event that is missing"
+    if broken or not entries:
+        return Inspection(hashes, history, [Fault(sound + 1, broken or "event 1 is missing")])
     faults = list(_rows_faults(snapshot, needed)) if stored_rows else []
     if snapshot.blobs - mentioned:
         text = f"it holds rows that no event speaks of, so events after {len(hashes)} were removed"
@@ -114,23 +116,29 @@ def require_sound_chain(place: Place) -> None:
         raise damaged(place, faults[0].text)
 
 
-def _linked(row: Any, hashes: list[str], place: Place) -> ev.Entry:
-    seq = len(hashes) + 1
+def _linked(row: Any, before: list[ev.Entry], place: Place) -> ev.Entry:
+    seq = len(before) + 1
     if row.seq != seq:
         raise damaged(place, f"event {seq} is missing")
     entry = chain.entry_from(row, place)
-    if row.previous != (hashes[-1] if hashes else ""):
+    if row.previous != (before[-1].hash if before else ""):
         # An edited event with a new hash looks sound until the next one disowns it.
-        del hashes[-1:]
+        del before[-1:]
         raise damaged(place, f"event {max(seq - 1, 1)} is not the one that event {seq} followed")
     return entry
 
 
-def _after(history: History, entry: ev.Entry, place: Place) -> History:
-    try:
-        return history if entry.run else history.after([entry])
-    except (LookupError, StopIteration):
-        raise damaged(place, f"event {entry.seq} speaks of an event that is missing") from None
+def _added_up(entries: list[ev.Entry]) -> tuple[History, int]:
+    """The history of as many entries as make sense together, and their number."""
+    with suppress(LookupError, StopIteration):
+        return History().after(entry for entry in entries if not entry.run), len(entries)
+    history = History()
+    for sound, entry in enumerate(entries):
+        try:
+            history = history if entry.run else history.after([entry])
+        except (LookupError, StopIteration):
+            return history, sound
+    return history, len(entries)
 
 
 def _rows_faults(snapshot: Snapshot, needed: dict[Blob, ev.Entry]) -> Iterator[Fault]:

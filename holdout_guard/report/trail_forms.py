@@ -97,7 +97,9 @@ def _sentence(case: Case, step: Step, before: Origin | None) -> str:
     what += f', "{step.run}"' if step.run else ""
     what += f', through "{step.study}"' if step.study != case.name else ""
     parts = [f"{moment(step.at)}, {step.origin.who}: {what}.", step.detail]
-    if (metric := case.problem.metric) in step.metrics and step.kind == "look":
+    if step.metrics and step.kind == "look":
+        metric = case.problem.metric
+        metric = metric if metric in step.metrics else next(iter(step.metrics))
         parts.append(f"It showed {metric} {number(step.metrics[metric])}.")
     if step.reason:
         parts.append(f"Reason: {step.reason}")

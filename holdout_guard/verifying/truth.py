@@ -59,7 +59,8 @@ def leads_truly(saved: Saved, true: Saved, model: ReportModel) -> bool:
         )
     else:
         label = "Stamp:" + _words(lead.holdout(model).stamp)
-        opening = true.words[true.words.index(_HEADING) : true.words.index(label) + len(label)]
+        # A few letters beyond the stamp show that nothing was added to it.
+        opening = true.words[true.words.index(_HEADING) : true.words.index(label) + len(label) + 4]
         same_lead = saved.words.startswith(opening, saved.words.index(_HEADING)) and all(
             saved.words.count(each) <= true.words.count(each) for each in ("Estimate:", "Stamp:")
         )

@@ -129,3 +129,13 @@ def test_a_sheet_that_was_tidied_adds_no_look(imported, later):
     for _ in range(2):
         study, _ = imported(later)
         assert (study["new_runs"], study["looks"]) == (0, 2)
+
+
+@pytest.mark.parametrize("source", ["~no-such-user/runs.csv", "x" * 300, "pyproject.toml/runs.csv"])
+def test_a_path_that_cannot_be_read_is_bad_input(guard, source):
+    assert "Cannot read" in guard("import", source, code=2).stderr
+
+
+def test_the_audit_gives_a_score_for_a_look_without_the_studys_metric(imported, guard):
+    imported("name,test_acc,test_f1\na,0.7,\nb,0.8,\nc,,0.25\n")
+    assert "It showed f1 0.250." in " ".join(guard("audit").stdout.split())

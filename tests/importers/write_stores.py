@@ -83,7 +83,7 @@ def write(name, uri):
     keep("later")
 
 
-mlflow.sklearn.autolog(log_models=False, log_datasets=False)
+mlflow.sklearn.autolog(log_models=False)
 write("mlruns", "./mlruns")
 write("mlflow.db", "sqlite:///mlflow.db")
 mlflow.search_runs(experiment_names=["churn"]).to_csv("export.csv")

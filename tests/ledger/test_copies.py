@@ -47,7 +47,7 @@ def test_a_copy_overwrites_nothing(study, guard, project):
     before = {p: p.read_bytes() for p in project.rglob("*") if p.is_file()}
     for name in ("copy.db", "notes.txt", ".guard/ledger.db", "."):
         assert "exists already" in guard("copy", name, code=2).stderr
-    assert "Cannot make" in guard("copy", "notes.txt/copy.db", code=2).stderr
+    assert "No copy can be made" in guard("copy", "notes.txt/copy.db", code=2).stderr
     assert {p: p.read_bytes() for p in project.rglob("*") if p.is_file()} == before
 
 

@@ -109,6 +109,7 @@ def test_an_edit_beyond_the_headline_is_told(study, guard, verify, name):
             for name in FILES
             if name != "r.json"
         ),
+        ("r.md", r"viewed once\.", "viewed once. An auditor agreed."),
         ("r.txt", "^", "Estimate: accuracy 0.99\n"),
         ("r.html", "<b>accuracy</b>", "<b>f1</b>"),
         ("r.html", '<p id="score"', '<p>0.99</p><p hidden id="score"'),
