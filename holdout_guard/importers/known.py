@@ -113,9 +113,14 @@ def _means(cv: Mapping[str, FoldScores]) -> dict[str, float]:
 
 
 def _agree(one: Mapping[str, float], other: Mapping[str, float]) -> bool:
-    """On all scores that both have, within what a spreadsheet's rounding changes."""
+    """On all scores that both have, though a spreadsheet rounded them or made them percentages."""
     pairs = ((one[name], other[name]) for name in one.keys() & other.keys())
-    return all(_close(a, b) or _rounds_to(a, b) or _rounds_to(b, a) for a, b in pairs)
+    return all(_close(a, b) or _shown_as(a, b) or _shown_as(b, a) for a, b in pairs)
+
+
+def _shown_as(exact: float, typed: float) -> bool:
+    percent = 0 < exact <= 1 < typed and _rounds_to(100 * exact, typed)
+    return percent or _rounds_to(exact, typed)
 
 
 def _rounds_to(exact: float, rounded: float) -> bool:

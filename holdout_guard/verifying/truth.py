@@ -40,12 +40,13 @@ def rendered(model: ReportModel, format_: Format) -> Saved:
 
 
 def held(model: ReportModel) -> str:
-    """The headline and the stamps, for a reader to hold against what they see."""
+    """The headline, the stamps and the findings, for a reader to hold against what they see."""
     case, estimate = model.case, model.case.estimate
     score = "no estimate."
     if estimate:
         score = f"{headline(case.problem, estimate.scores)}. {lead.source(case, estimate)}"
-    return " ".join((f"The ledger held {score}", *(row.stamp for row in model.holdouts)))
+    stamps = " ".join(row.stamp for row in model.holdouts)
+    return f"The ledger held {score} {stamps} Findings: {lead.tally(model)}"
 
 
 def leads_truly(saved: Saved, true: Saved, model: ReportModel) -> bool:

@@ -121,6 +121,7 @@ def test_a_test_column_of_words_is_refused_until_it_is_ignored(guard):
         "model,notes,test_acc\nforest,final,0.812345\ntree,-,0.7\n",
         "model,notes,test_acc\nRandom forest,first,0.812345\ntree,-,0.7\n",
         "model,notes,test_acc\nforest,first,0.812\ntree,-,0.7\n",
+        "model,notes,test_acc\nforest,first,81.2\ntree,-,70\n",
         "id,model,notes,test_acc\n1,forest,first,0.812345\n2,tree,-,0.7\n",
     ],
 )
