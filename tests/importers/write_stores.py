@@ -63,6 +63,13 @@ def by_autolog():
         predictions = search.predict(X_test)
         for metric in (metrics.accuracy_score, metrics.f1_score, metrics.accuracy_score):
             metric(y_test, predictions)
+        metrics.f1_score(y_test, predictions, average="macro")
+    mlflow.set_experiment("nested")
+    with mlflow.start_run():
+        for score in (0.5, 0.75):
+            with mlflow.start_run(nested=True):
+                mlflow.log_metric("test_acc", score)
+        mlflow.log_metric("best_test_acc", 0.75)
 
 
 def write(name, uri):
@@ -76,7 +83,7 @@ def write(name, uri):
     keep("later")
 
 
-mlflow.sklearn.autolog(log_models=False, log_datasets=False)
+mlflow.sklearn.autolog(log_models=False)
 write("mlruns", "./mlruns")
 write("mlflow.db", "sqlite:///mlflow.db")
 mlflow.search_runs(experiment_names=["churn"]).to_csv("export.csv")
