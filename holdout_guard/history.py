@@ -46,7 +46,8 @@ class HoldoutState:
     overrides: tuple[ev.ReuseAllowed, ...] = ()
     first_budget: int | None = None
     """The budget that held at the first look."""
-    looks: tuple[Look, ...] = ()
+    looks: list[Look] = field(default_factory=list)
+    """Changed only while the snapshot that owns it is made."""
     corrections: tuple[ev.Corrected, ...] = ()
     witnessed: dict[str, MissingLook] = field(default_factory=dict)
     exposed_by: tuple[str, ...] = ()
@@ -124,6 +125,7 @@ class History:
     def after(self, entries: Iterable[ev.Entry]) -> "History":
         ledger, refits = self.ledger, self.refits
         seals, holdouts = dict(self.seals), dict(self.holdouts)
+        owned: set[str] = set()
         for entry in entries:
             event, study = entry.event, entry.study or ""
             if isinstance(event, ev.Created):
@@ -148,7 +150,11 @@ class History:
                 refits = tuple(refit for refit in refits if refit.seq != event.refit)
                 holdouts |= {id_: replace(holdouts[id_], retired=False) for id_ in retired}
             elif isinstance(event, ev.HoldoutEvent):
-                holdouts[event.holdout] = _holdout_after(holdouts[event.holdout], entry, event)
+                state = holdouts[event.holdout]
+                if event.holdout not in owned:  # One copy for all entries: there may be thousands.
+                    owned.add(event.holdout)
+                    state = replace(state, looks=list(state.looks))
+                holdouts[event.holdout] = _holdout_after(state, entry, event)
         return History(ledger, seals, holdouts, refits)
 
     def study_name(self, name: str | None) -> str:
@@ -226,7 +232,8 @@ def _holdout_after(state: HoldoutState, entry: ev.Entry, event: ev.HoldoutEvent)
                 event.submission,
             )
             budget = state.first_budget if state.looks else state.policy.budget
-            return replace(state, looks=(*state.looks, look), first_budget=budget)
+            state.looks.append(look)
+            return replace(state, first_budget=budget)
         case ev.Submitted():
             # Whatever was worked out from the look's earlier predictions is out of date.
             look = replace(state.look(event.look), submission=event.submission, scored=())
@@ -256,6 +263,5 @@ def _holdout_after(state: HoldoutState, entry: ev.Entry, event: ev.HoldoutEvent)
 
 
 def _with_look(state: HoldoutState, changed: Look) -> HoldoutState:
-    looks = list(state.looks)
-    looks[state.place_of(changed.seq)] = changed
-    return replace(state, looks=tuple(looks))
+    state.looks[state.place_of(changed.seq)] = changed
+    return state

@@ -130,13 +130,13 @@ def _linked(row: Any, before: list[ev.Entry], place: Place) -> ev.Entry:
 
 def _added_up(entries: list[ev.Entry]) -> tuple[History, int]:
     """The history of as many entries as make sense together, and their number."""
-    with suppress(LookupError, StopIteration):
+    with suppress(LookupError):
         return History().after(entry for entry in entries if not entry.run), len(entries)
     history = History()
     for sound, entry in enumerate(entries):
         try:
             history = history if entry.run else history.after([entry])
-        except (LookupError, StopIteration):
+        except LookupError:
             return history, sound
     return history, len(entries)
 
