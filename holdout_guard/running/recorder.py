@@ -40,6 +40,8 @@ class Recorder:
         self.handle, self.record = handle, record
         self.unrecorded: dict[str, FoldScores] = {}
         self._backlog = _Backlog()
+        self._only_read: int | None = record.seq
+        """A run that was begun elsewhere is not this recorder's to end when Python exits."""
         self._last_try: tuple[ev.Event, ev.Entry, RunRecord] | None = None
         self._before_scores: dict[str, Any] = {}
         self._after_scores = False
@@ -50,6 +52,7 @@ class Recorder:
         with handle.write() as writer:
             handle.problem(writer.history())
             recorder = cls(handle, _begin(writer, started))
+        recorder._only_read = None
         _unfinished.add(recorder)
         return recorder
 
@@ -95,7 +98,7 @@ class Recorder:
                     raise
             self.unrecorded = {}
             self.handle.unrecorded.pop(id(self), None)
-            if self.record.status != "running":
+            if self.record.status != "running" or self.record.seq == self._only_read:
                 _unfinished.discard(self)
 
     def disown(self) -> None:
