@@ -146,7 +146,7 @@ def test_the_looks_left_out_are_counted_one_by_one_and_a_self_reported_score_say
 
 
 def test_rounding_noise_is_not_given_as_the_winners_optimism():
-    study = seal(people().assign(y=lambda rows: 3000 * rows.a + 1000 * rows.c))
+    study = seal(people(seed=3).assign(y=lambda rows: 3000 * rows.a + 1000 * rows.c))
     for alpha in (0.1, 300, 3000):
         study.run().cross_validate(Ridge(alpha))
     study.test.evaluate(Ridge(0.1).fit(*study.train))
