@@ -9,7 +9,8 @@ from contextlib import contextmanager
 def paused_collector() -> Iterator[None]:
     """Events make no cycles, yet searching them for some would take as long as reading them."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled:  # Or else one thread could switch it off just after another switched it on.
+        gc.disable()
     try:
         yield
     finally:

@@ -1,5 +1,6 @@
 """The `guard` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,10 +14,19 @@ from holdout_guard.cli.options import ledger_option
 from holdout_guard.errors import BadInput, GuardError, GuardWarning, LedgerError
 
 
+def _masked(message: str) -> str:
+    """A URL that was given in the wrong place is quoted in the error, and may hold a password."""
+    return re.sub(r"(?i)(postgres[\w+]*:/+[^:/\s]*:)\S*@|(password=)[^&\s]+", _stars, message)
+
+
+def _stars(found: re.Match[str]) -> str:
+    return f"{found[1]}***@" if found[1] else f"{found[2]}***"
+
+
 def _tell(message: str) -> None:
     from holdout_guard.report.document import printable
 
-    click.echo("\n".join(map(printable, message.split("\n"))), err=True)
+    click.echo("\n".join(map(printable, _masked(message).split("\n"))), err=True)
 
 
 @contextmanager
@@ -41,6 +51,9 @@ class _Guard(click.Group):
         try:
             with _plain_warnings():
                 return super().invoke(ctx)
+        except click.UsageError as error:
+            error.message = _masked(error.message)
+            raise
         except GuardError as error:
             _tell(f"Error: {error}")
             ctx.exit(2 if isinstance(error, BadInput | LedgerError) else 1)

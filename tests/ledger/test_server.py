@@ -149,3 +149,10 @@ def test_each_mistake_is_told_its_own_remedy(server):
 def test_the_demo_on_a_server_leaves_no_witness_in_the_project(server, guard, project):
     guard("demo", "--ledger", server.location)
     assert [path.name for path in project.iterdir()] == ["pyproject.toml"]
+
+
+def test_nor_in_a_url_that_is_given_in_the_wrong_place(guard):
+    seal()
+    for url in (f"postgresql://me:{PASSWORD}@host/db", f"postgresql://host/db?password={PASSWORD}"):
+        for command in (["verify"], ["report"], ["status"], ["report", "-o"], ["import"]):
+            assert PASSWORD not in guard(*command, url, code=2).output
