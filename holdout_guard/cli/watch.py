@@ -38,19 +38,23 @@ def watch(
     It only observes, unless a policy is given or the rows' study has one. Whatever follows
     SCRIPT is passed to it.
     """
-    from holdout_guard.watching import block
-    from holdout_guard.watching.scripts import Script
+    from holdout_guard.watching import collector
+
+    with collector.paused():
+        from holdout_guard.watching import block
+        from holdout_guard.watching.scripts import Script
 
     program, code = Script(script, args), 0
     interrupted: list[ModuleType] = []
-    if (
-        os.name == "posix"
-        and vars(sys.modules["__main__"]).get("main") is context.find_root().command
-    ):
+    own_process = vars(sys.modules["__main__"]).get("main") is context.find_root().command
+    if own_process and os.name == "posix":
         # Registered first, so that it comes after the script's own handlers.
         atexit.register(_die_if_interrupted, interrupted)
     name = Path(script).stem if study is None else study
-    with program.as_main(), block.watch(name, policy=policy, max_looks=max_looks, ledger=ledger):
+    with (
+        program.as_main(for_good=own_process),
+        block.watch(name, policy=policy, max_looks=max_looks, ledger=ledger),
+    ):
         try:
             program.run()
         except KeyboardInterrupt as error:

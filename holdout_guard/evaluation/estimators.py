@@ -21,7 +21,7 @@ def chosen(estimator: Any) -> Any:
 
 def identify(estimator: Any) -> Model:
     estimator = chosen(estimator)
-    name = type(_steps(estimator)[-1]).__name__
+    name = type(steps(estimator)[-1]).__name__
     settings = (
         parameters.store_settings(estimator)
         if hasattr(estimator, "get_params")
@@ -55,7 +55,7 @@ def _arguments(model: Any) -> dict[str, Any] | None:
 
 def rows_seen(model: Any) -> int | None:
     """How many rows the model was fitted on, where it tells and does not resample them."""
-    for step in _steps(chosen(model)):
+    for step in steps(chosen(model)):
         if hasattr(step, "fit_resample"):
             return None
         inner = [each[1] for each in getattr(step, "transformers_", ())]
@@ -159,8 +159,9 @@ def _codes(order: Any, problem: Problem) -> NDArray[np.int64]:
     return codes
 
 
-def _steps(estimator: Any) -> list[Any]:
-    steps = getattr(estimator, "steps", None)
-    if not isinstance(steps, list) or not hasattr(estimator, "named_steps"):
+def steps(estimator: Any) -> list[Any]:
+    """Those of a pipeline and the pipelines within it, or else the estimator alone."""
+    named = getattr(estimator, "steps", None)
+    if not isinstance(named, list) or not hasattr(estimator, "named_steps"):
         return [estimator]
-    return [inner for _, step in steps for inner in _steps(step)]
+    return [inner for _, step in named for inner in steps(step)]

@@ -1,4 +1,4 @@
-"""The built-in metrics, worked out by scikit-learn on class codes or numbers."""
+"""The built-in metrics on class codes or numbers. All but plain counts are scikit-learn's."""
 
 import math
 import warnings
@@ -15,8 +15,6 @@ from holdout_guard.problem import COST_METRICS, Problem
 from holdout_guard.records import Scores
 
 _PLAIN = {
-    "accuracy": metrics.accuracy_score,
-    "balanced_accuracy": metrics.balanced_accuracy_score,
     "matthews_corrcoef": metrics.matthews_corrcoef,
     "rmse": metrics.root_mean_squared_error,
     "mse": metrics.mean_squared_error,
@@ -73,6 +71,11 @@ def cost_matrix(problem: Problem) -> NDArray[np.float64]:
 
 def _measure(problem: Problem, name: str, truth: NDArray[Any], predictions: Predictions) -> Any:
     values = predictions.values
+    if name == "accuracy":
+        return np.mean(truth == values)
+    if name == "balanced_accuracy":
+        _, present, rows = np.unique(truth, return_inverse=True, return_counts=True)
+        return np.mean(np.bincount(present, truth == values) / rows)
     if name in _PLAIN:
         return _PLAIN[name](truth, values)
     if name in COST_METRICS:
@@ -90,13 +93,20 @@ def _measure(problem: Problem, name: str, truth: NDArray[Any], predictions: Pred
     assert problem.positive is not None
     actual, flagged = truth == problem.positive, values == problem.positive
     if name in _RATIOS:
-        return _RATIOS[name](actual, flagged, zero_division=0)
+        return _binary(name, actual, flagged)
     if name == "specificity":
-        return metrics.recall_score(~actual, ~flagged, zero_division=0)
+        return _binary("recall", ~actual, ~flagged)
     ranking = predictions.ranking(problem.positive)
     if name == "roc_auc":
         return _auc(actual, ranking)
     return metrics.average_precision_score(actual, ranking) if actual.any() else math.nan
+
+
+def _binary(ratio: str, actual: NDArray[np.bool_], flagged: NDArray[np.bool_]) -> float:
+    """As scikit-learn's, whose checks of the input take far longer than the counts."""
+    among = {"precision": [flagged], "recall": [actual], "f1": [actual, flagged]}[ratio]
+    total = int(np.count_nonzero(among))
+    return len(among) * int(np.count_nonzero(actual & flagged)) / total if total else 0.0
 
 
 def _auc(actual: NDArray[np.bool_], ranking: NDArray[np.float64]) -> float:

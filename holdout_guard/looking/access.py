@@ -4,10 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from holdout_guard import events as ev
 from holdout_guard import stored
 from holdout_guard.data.dataset import Dataset
 from holdout_guard.errors import BadInput
+from holdout_guard.evaluation.resampling import Units
 from holdout_guard.handle import Handle
 from holdout_guard.history import History, HoldoutState
 from holdout_guard.ledger.store import Reader, Writer
@@ -42,6 +46,7 @@ class Access:
     handle: Handle
     name: str
     _kept: dict[Blob, Kept] = field(default_factory=dict)
+    _structures: dict[Blob, tuple[Units, NDArray[np.bool_]]] = field(default_factory=dict)
 
     def view(self, reader: Reader | None = None) -> View:
         history = (reader or self.handle.ledger).history()
@@ -60,6 +65,14 @@ class Access:
         if blob not in self._kept:
             self._kept[blob] = Kept.unpacked((reader or self.handle.ledger).blob(blob))
         return self._kept[blob]
+
+    def structure(self, part: Part) -> tuple[Units, NDArray[np.bool_]]:
+        """How the rows depend on each other, and which have a twin among the training rows."""
+        if part.features not in self._structures:
+            rows = stored.features(self.handle.ledger, part)
+            assert rows.twins is not None
+            self._structures[part.features] = Units(rows.units, rows.time is not None), rows.twins
+        return self._structures[part.features]
 
     def refuse(
         self, refusal: Refusal, call: str, reason: str | None = None, model: Model | None = None

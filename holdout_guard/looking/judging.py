@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from holdout_guard import events as ev
-from holdout_guard import stored
-from holdout_guard.data import labels
+from holdout_guard.data import labels, packing
+from holdout_guard.data.dataset import Dataset
 from holdout_guard.errors import warn
 from holdout_guard.evaluation import comparison, selection
 from holdout_guard.evaluation.intervals import interval, primary_score
@@ -116,15 +116,14 @@ def correct(access: Access) -> None:
 def _truth(access: Access, look: Look, problem: Problem) -> Truth:
     ledger, part = access.handle.ledger, look.event.part
     assert part is not None
-    rows = stored.labelled(ledger, part, ledger.permit(look.seq))
+    y = Dataset(None, **packing.unpack(ledger.blob(part.labels, ledger.permit(look.seq)))).labels
     # The part's own spelling gives the codes, since the labels may have been recoded since.
-    values = labels.truth_of(rows.labels, replace(problem, classes=part.classes or problem.classes))
+    values = labels.truth_of(y, replace(problem, classes=part.classes or problem.classes))
     if problem.task != "regression" and (unknown := values < 0).any():
-        classes = tuple(dict.fromkeys((*problem.classes, *labels.classes_of(rows.labels[unknown]))))
+        classes = tuple(dict.fromkeys((*problem.classes, *labels.classes_of(y[unknown]))))
         problem = replace(problem, classes=classes)
-        values[unknown] = labels.encode(rows.labels[unknown], classes)
-    assert rows.twins is not None
-    return Truth(problem, values, Units(rows.units, rows.time is not None), rows.twins)
+        values[unknown] = labels.encode(y[unknown], classes)
+    return Truth(problem, values, *access.structure(part))
 
 
 def _widened(predictions: Predictions, problem: Problem) -> Predictions:

@@ -58,6 +58,8 @@ class Adopter(Proposer):
         own = self.history.seals.get(self.name)
         if own and not own[-1].tracker and self.unchanged(self.name):
             return self.name
+        if not self.history.seals:
+            return None
         found = relative_of(self.ledger, self.history, self.intake.rows, self._marks, None)
         if found and found.same_target:
             family = self.history.seals[found.study][-1].split.family

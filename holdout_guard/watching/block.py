@@ -12,6 +12,7 @@ from holdout_guard import policy as policies
 from holdout_guard.errors import GuardWarning, HoldoutSpent, ReserveLocked, warn
 from holdout_guard.ledger.location import Location, locate
 from holdout_guard.ledger.place import Place
+from holdout_guard.watching import collector
 from holdout_guard.watching.dispatch import Call, listeners
 from holdout_guard.watching.patches import Patches
 
@@ -108,7 +109,7 @@ class _Watch:
     def _shield(self, call: Call | None) -> Iterator[None]:
         remarks: list[str] = []
         try:
-            with self._lock, warnings.catch_warnings(record=True) as caught:
+            with self._lock, collector.paused(), warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 yield
             remarks = [str(w.message) for w in caught if issubclass(w.category, GuardWarning)]

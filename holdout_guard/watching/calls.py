@@ -79,6 +79,10 @@ class Reader:
             self._models.fit(estimator, lessons, further=call.name == "partial_fit")
             return
         self._models.changed(estimator)
+        if hasattr(estimator, "predict"):
+            # Clustering all rows is no fault, unless the model is then scored on the test set.
+            lesson = Lesson(self._sample(X, None), "fit", {})
+            self._models.fit(estimator, (lesson,), further=False)
         if hasattr(estimator, "transform") and not _is_harmless(estimator):
             model = estimators.identify(estimator)
             self.watcher.prepare(Work("preprocessing", model, self._sample(X, None)))

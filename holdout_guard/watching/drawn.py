@@ -78,6 +78,8 @@ class Drawn(Table):
     def for_target(self, sample: Sample) -> "Drawn | None":
         """The same split for another of its columns or arrays, if that is the sample's target."""
         orders = [order for order in self.orders if len(order) == sample.rows]
+        if not orders and sample.telling and (indexed := self.at_index(sample)) is not None:
+            orders = [indexed]  # Rows were dropped after the split.
         if not orders or sample.labels is None:
             return None
         names = containers.column_names(self.X)
@@ -115,7 +117,12 @@ class Drawn(Table):
 
     def rest(self, test: Positions) -> Positions:
         """The training rows, with any half that is for validation."""
-        return np.concatenate([self.train, self.test[~np.isin(self.test, test)]])
+        return self.labelled(np.concatenate([self.train, self.test[~np.isin(self.test, test)]]))
+
+    def labelled(self, rows: Positions) -> Positions:
+        """A script may split first, and drop the rows without a label afterwards."""
+        assert self.labels is not None
+        return rows[np.flatnonzero(pd.notna(self.labels[rows]))]
 
     def sides(self, test: Positions) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
         """X and y of the rest, and of the test rows."""

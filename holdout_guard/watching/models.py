@@ -110,6 +110,9 @@ class Models:
         ]
         self._lessons.set(chosen, (*kept[:1], *lessons))
         self.changed(estimator)
+        if (last := estimators.steps(chosen)[-1]) is not chosen:
+            # A pipeline's last step stands for the pipeline that fitted it.
+            self._fitted.set(last, self.fitted(chosen))
 
     def changed(self, estimator: Any) -> None:
         self._fitted.set(estimators.chosen(estimator), None)

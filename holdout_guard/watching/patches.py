@@ -20,6 +20,7 @@ from holdout_guard.watching.dispatch import Call, Kind, dispatch, is_inside
 _METHODS: dict[str, Kind] = {
     **dict.fromkeys(("fit", "partial_fit", "fit_transform", "fit_predict"), "fit"),
     **dict.fromkeys(("predict", "predict_proba", "decision_function"), "predict"),
+    **dict.fromkeys(("predict_log_proba", "score_samples"), "predict"),
     "transform": "transform",
     "score": "score",
     "set_params": "set_params",
@@ -30,6 +31,7 @@ _FUNCTIONS: dict[str, dict[str, Kind]] = {
         **dict.fromkeys(("cross_val_score", "cross_validate", "cross_val_predict"), "cv"),
         **dict.fromkeys(("learning_curve", "validation_curve", "permutation_test_score"), "cv"),
     },
+    "sklearn.calibration": {"calibration_curve": "metric"},
     "sklearn.inspection": {"permutation_importance": "score"},
 }
 _MODULES = ("sklearn.base", "sklearn.metrics", *_FUNCTIONS)

@@ -99,14 +99,19 @@ class Table:
             return []
         return [o for o in self.orders if len(o) == sample.rows and follows(own[o], given)]
 
-    def _by_index(self, sample: Sample) -> Positions | None:
+    def at_index(self, sample: Sample) -> Positions | None:
+        """Where the sample's index points, which its labels have yet to bear out."""
         if sample.index is None or self.index is None or sample.index.nlevels != self.index.nlevels:
             return None
         if not self.index.is_unique:
             return next((o for o in self.following(sample) if self._has_index(o, sample)), None)
         found = np.asarray(self.index.get_indexer(sample.index), np.int64)
-        if (found < 0).any():
-            return None
+        return None if (found < 0).any() else found
+
+    def _by_index(self, sample: Sample) -> Positions | None:
+        found = self.at_index(sample)
+        if found is None or not self.index.is_unique:
+            return found
         if sample.telling:
             return found if self._bears_out(found, sample) else None
         # An index that was reset names the wrong rows, and these labels could not show that.
@@ -120,19 +125,21 @@ class Table:
 
     def _by_content(self, sample: Sample) -> Positions | None:
         for X in sample.forms:
-            ours, theirs = as_grid(self.X), as_grid(X)
-            left, right = shared_columns(ours, theirs)
-            if not left:
-                continue
-            if tuple(left) not in self._digests:
-                self._digests[tuple(left)] = ours.digest(left)
-            known, given = self._digests[tuple(left)], theirs.digest(right)
-            found = self._as_a_part(known, given, sample)
-            if found is None:
-                found = self._row_by_row(known, given, X, sample)
+            found = self._by_columns(sample, X, *shared_columns(as_grid(self.X), as_grid(X)))
             if found is not None:
                 return found
         return None
+
+    def _by_columns(
+        self, sample: Sample, X: Any, ours: list[int], theirs: list[int]
+    ) -> Positions | None:
+        if not ours:
+            return None
+        if tuple(ours) not in self._digests:
+            self._digests[tuple(ours)] = as_grid(self.X).digest(ours)
+        known, given = self._digests[tuple(ours)], as_grid(X).digest(theirs)
+        found = self._as_a_part(known, given, sample)
+        return self._row_by_row(known, given, X, sample) if found is None else found
 
     def _as_a_part(self, known: Hashes, given: Hashes, sample: Sample) -> Positions | None:
         """A known part in any order. As a whole it tells twins on both sides apart."""

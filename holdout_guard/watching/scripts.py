@@ -32,9 +32,12 @@ class Script:
         self._cells = _code_cells(path, self._source) if is_notebook else None
 
     @contextmanager
-    def as_main(self) -> Iterator[None]:
-        """Make it the main program, which is also where the ledger learns a record's script."""
-        vars(self.module)["__builtins__"] = builtins
+    def as_main(self, *, for_good: bool) -> Iterator[None]:
+        """Make it the main program, which is also where the ledger learns a record's script.
+
+        `for_good` leaves it so for the exit handlers and threads that outlive its last line.
+        """
+        vars(self.module).update(__builtins__=builtins, __annotations__={})
         before = sys.argv, sys.path[:], sys.modules["__main__"]
         sys.argv, sys.modules["__main__"] = self._argv, self.module
         if not sys.flags.safe_path:
@@ -42,7 +45,8 @@ class Script:
         try:
             yield
         finally:
-            sys.argv, sys.path[:], sys.modules["__main__"] = before
+            if not for_good:
+                sys.argv, sys.path[:], sys.modules["__main__"] = before
 
     def run(self) -> None:
         if self._cells is None:

@@ -85,7 +85,7 @@ class Studies:
         for table in self.stored(watched=False):
             if not table.held.all() and (found := table.locate(sample)) is not None:
                 return table.tie.through(found)
-        test = drawn.halves[1] if drawn.halves else drawn.test
+        test = drawn.labelled(drawn.halves[1] if drawn.halves else drawn.test)
         adopter, relative = self._named(self._adopter(drawn, test))
         if relative:
             sealed = self._history.seals[relative][-1]
@@ -192,4 +192,4 @@ def _has_policy(history: History, sealed: ev.Sealed) -> bool:
 
 
 def _mark(drawn: Drawn, test: Positions) -> str:
-    return parameters.digest(len(drawn), np.sort(test).astype("<i8").tobytes())[:16]
+    return parameters.digest(len(drawn), np.sort(drawn.labelled(test)).astype("<i8").tobytes())[:16]

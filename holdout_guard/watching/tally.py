@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+import numpy as np
+
 from holdout_guard.evaluation.predictions import Predictions
 from holdout_guard.history import Look
 from holdout_guard.looking import judging, observing, taking
@@ -53,7 +55,7 @@ class Tally:
             if mark is None and seen.marks and subject not in seen.subjects:
                 mark = seen.marks[0]
         else:
-            mark = self._repeated(sighting, output, seen) or self._completed(sighting, seen)
+            mark = self._repeated(sighting, output, seen) or self._completed(sighting, output, seen)
         mark = mark or self._new(sighting, output, purpose)
         mark.open_to_labels &= not sighting.of_labels
         if mark not in seen.marks:
@@ -81,11 +83,20 @@ class Tally:
                 return mark
         return None
 
-    def _completed(self, sighting: Sighting, seen: _Seen) -> _Mark | None:
-        """Labels and probabilities from one fitted model belong together."""
-        attempt = sighting.attempt
+    def _completed(self, sighting: Sighting, output: Output, seen: _Seen) -> _Mark | None:
+        """Labels and probabilities from one fitted model belong together.
+
+        So do those of its copy, or of the same fit made again, which gives the same labels.
+        """
+        attempt, owner = sighting.attempt, _owner(output)
         new = attempt.kept.predictions
-        for mark in seen.marks:
+        copied = (
+            mark
+            for mark in self._marks
+            if owner and mark.owner == owner and mark.predictions
+            if np.array_equal(mark.predictions.values, new.values)
+        )
+        for mark in (*seen.marks, *copied):
             old = mark.predictions
             if old is None:
                 whole = new

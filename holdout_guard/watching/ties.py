@@ -1,6 +1,7 @@
 """Which rows of a table are sealed, and in which holdout."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ from numpy.typing import NDArray
 from holdout_guard import stored
 from holdout_guard.data import containers, dataset
 from holdout_guard.data.dataset import Dataset
+from holdout_guard.data.grid import as_grid
 from holdout_guard.handle import Handle
 from holdout_guard.history import HoldoutState
 from holdout_guard.looking.access import Access
 from holdout_guard.records import Part
-from holdout_guard.watching.rows import Positions, Table
+from holdout_guard.watching.columns import Columns
+from holdout_guard.watching.rows import Positions, Sample, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +85,18 @@ class Stored(Table):
         ]
         table.remember(*orders, *by_id)
         return table
+
+    def by_rows(self, sample: Sample) -> Positions | None:
+        """A sealed study's rows are also known in an array that has only some of its columns."""
+        found = super().by_rows(sample)
+        for X in sample.forms if sample.telling and not self.watched else ():
+            if found is None:
+                found = self._by_columns(sample, X, *self._columns.among(as_grid(X)))
+        return found
+
+    @cached_property
+    def _columns(self) -> Columns:
+        return Columns(as_grid(self.X))
 
 
 def _rows_of(handle: Handle, part: Part) -> Dataset:

@@ -49,6 +49,11 @@ class Watcher:
                     table.halves += [rows[train], rows[test]]
                     table.remember(*(np.concatenate([table.train, h]) for h in table.halves))
                 return
+        for sealed in self.studies.stored(watched=False):
+            # Both parts of a sealed holdout stay sealed, whatever the script calls them.
+            if (at := sealed.locate(sample)) is not None and ((at >= 0) & sealed.held[at]).all():
+                sealed.remember(at[train], at[test])
+                return
         last = self.drawn[-1] if self.drawn else None
         if last and last.takes_labels(arrays, test):
             self._add(last.with_target(copy.copy(roles(arrays)[0])), last)

@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from lightgbm import LGBMClassifier
+from sklearn.calibration import calibration_curve
 from sklearn.datasets import load_diabetes, load_iris
 from sklearn.decomposition import PCA
+from sklearn.ensemble import IsolationForest
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import accuracy_score, get_scorer, mean_squared_error, roc_auc_score
@@ -339,3 +341,61 @@ def test_a_transformer_whose_class_is_defined_during_the_watch_is_seen():
 
         split(features=Later().fit_transform(X))
     assert findings(hg.load())["preprocessed-before-split"] == "note"
+
+
+@pytest.mark.parametrize("way", ["loaded", "fitted again", "last step"])
+def test_a_model_that_is_reached_another_way_is_the_same_look(way):
+    with hg.watch("w", policy="once"):
+        X_train, X_test, y_train, y_test = split()
+        model = Pipeline([("pca", PCA()), ("tree", tree())]).fit(X_train, y_train)
+        model.score(X_test, y_test)
+        if way == "loaded":
+            model = pickle.loads(pickle.dumps(model))
+        elif way == "fitted again":
+            model.fit(X_train, y_train)
+        else:
+            model, X_test = model[-1], model[0].transform(X_test)
+        roc_auc_score(y_test, model.predict_proba(X_test)[:, 1])
+    assert hg.load().test.looks == 1
+
+
+def test_anomaly_scores_and_calibration_curves_belong_to_their_models():
+    with hg.watch("w"):
+        X_train, X_test, y_train, y_test = split()
+        calibration_curve(y_test, tree().fit(X_train, y_train).predict_proba(X_test)[:, 1])
+        model = IsolationForest(n_estimators=5, random_state=0).fit(X_train)
+        roc_auc_score(y_test, model.score_samples(X_test))
+        accuracy_score(y_test, model.predict(X_test) > 0)
+    runs = [look["run"] for look in hg.load().report().to_dict()["looks"]]
+    assert runs == ["DecisionTreeClassifier", "IsolationForest"]
+
+
+@pytest.mark.parametrize("column", ["a", "y"])
+def test_rows_with_gaps_may_be_dropped_after_the_split(column):
+    frame = FRAME.assign(**{column: FRAME[column].mask(FRAME.id % 9 == 0)})
+    for _ in range(2):
+        with hg.watch("w"):
+            train, test = (part.dropna() for part in train_test_split(frame, random_state=0))
+            for depth in (1, 3):
+                tree(depth).fit(train[["a", "b"]], train.y).score(test[["a", "b"]], test.y)
+        assert hg.load().test.looks == 2
+
+
+def test_a_watch_counts_replays_and_refuses_on_either_database(store, guard):
+    for _ in range(2):
+        try_depths(1, 3, max_looks=2)
+    with pytest.raises(hg.HoldoutSpent):
+        try_depths(5)
+    test = holdout_of(hg.load())
+    assert (test["looks"], test["replays"], test["refusals"]) == (2, 2, 1)
+    guard("verify")
+
+
+@pytest.mark.parametrize(("rows", "scored"), [("train", True), ("all", False), ("all", True)])
+def test_a_fit_without_labels_on_held_out_rows_is_an_error_once_it_is_scored(rows, scored):
+    with hg.watch("w"):
+        X_train, X_test, _, y_test = split()
+        model = IsolationForest(n_estimators=5, random_state=0).fit(X if rows == "all" else X_train)
+        if scored:
+            roc_auc_score(y_test, model.score_samples(X_test))
+    assert ("trained-on-holdout" in findings(hg.load())) == (rows == "all" and scored)

@@ -117,3 +117,37 @@ def test_sealed_rows_are_not_taken_for_their_twins_in_the_scripts_own_split():
         X_fit, _, y_fit, _ = train_test_split(train[COLUMNS], train.y, random_state=0)
         tree().fit(X_fit, y_fit).score(test[COLUMNS], test.y)
     assert study.test.looks == 1
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_both_parts_of_a_sealed_test_set_stay_under_its_policy(half):
+    train, test = FRAME[:400], FRAME[400:]
+    study = seal(train, test_data=test)
+    with hg.watch("script"):
+        parts = train_test_split(test[COLUMNS], test.y, test_size=0.5, random_state=0)
+        fitted(study, 1).score(parts[half], parts[2 + half])
+        with pytest.raises(hg.HoldoutSpent):
+            fitted(study, 5).score(parts[half], parts[2 + half])
+
+
+def test_some_sealed_rows_are_known_in_an_array_of_some_columns():
+    train, test = FRAME[:400], FRAME[400:].query("c > -1")
+    seal(train, test_data=FRAME[400:])
+    X_train, X_test = (rows[["b", "a"]].to_numpy() for rows in (train, test))
+    with hg.watch("script"):
+        tree(1).fit(X_train, train.y.to_numpy()).score(X_test, test.y.to_numpy())
+        with pytest.raises(hg.HoldoutSpent):
+            tree(5).fit(X_train, train.y.to_numpy()).score(X_test, test.y.to_numpy())
+
+
+def test_training_rows_in_a_bare_array_are_not_taken_for_their_sealed_twins(data_dir):
+    source = pd.read_csv(data_dir / "titanic_train.csv")
+    study = hg.seal("s", source, "Survived", key="PassengerId")
+    X, y = study.train
+    kept = X.Age.notna()
+    with hg.watch("script"):
+        arrays = X.loc[kept, ["Pclass", "Fare", "SibSp"]].to_numpy(), y[kept].to_numpy()
+        X_fit, X_val, y_fit, y_val = train_test_split(*arrays, random_state=0)
+        tree().fit(X_fit, y_fit).score(X_val, y_val)
+    assert study.test.looks == 0
+    assert "trained-on-holdout" not in findings(study)

@@ -153,7 +153,8 @@ def test_in_a_process_of_its_own_imports_workers_and_ctrl_c_are_as_usual():
         "train.py",
         "import atexit, signal, sys\n"
         "print('numpy' in sys.modules)\n"
-        "atexit.register(print, 'handler')\n"
+        "handler = 'handler'\n"
+        "atexit.register(lambda: print(sys.modules['__main__'].handler, *sys.argv))\n"
         f"{SCORING}\n"
         "class Own(DecisionTreeClassifier):\n"
         "    def predict(self, X):\n"
@@ -166,7 +167,10 @@ def test_in_a_process_of_its_own_imports_workers_and_ctrl_c_are_as_usual():
     )
     command = [sys.executable, "-m", "holdout_guard", "watch", script]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stdout.split()) == (-signal.SIGINT, ["False", "5", "handler"])
+    assert (done.returncode, done.stdout.split()) == (
+        -signal.SIGINT,
+        ["False", "5", "handler", "train.py"],
+    )
     assert "KeyboardInterrupt" in done.stderr
     assert float(Path("log.txt").read_text()) == hg.load().report().to_dict()["estimate"]["score"]
     assert [run.name for run in hg.load().runs if run.cv] == ["Own"]
