@@ -57,6 +57,28 @@ class Sample:
         return Sample(self.rows, self.labels, self.index)
 
 
+@dataclass(frozen=True, eq=False)
+class _Digests:
+    """A hash for each row of a table. The index serves every fold and batch that is looked up."""
+
+    hashes: Hashes
+    held: NDArray[np.bool_]
+
+    @cached_property
+    def _index(self) -> tuple[Any, Positions, Positions]:
+        order = np.argsort(self.held, kind="stable")
+        distinct, first, twins = np.unique(
+            self.hashes[order], return_index=True, return_counts=True
+        )
+        return pd.Index(distinct), order[first], twins
+
+    def find(self, given: Hashes) -> tuple[Positions, NDArray[np.bool_]]:
+        """Each row's position, a training row's before its twin's, and whether it has no twin."""
+        distinct, first, twins = self._index
+        places = distinct.get_indexer(given)
+        return np.where(places >= 0, first[places], -1), (places >= 0) & (twins[places] == 1)
+
+
 @dataclass(eq=False)
 class Table:
     X: Any
@@ -65,7 +87,7 @@ class Table:
     index: Any
     orders: list[Positions]
     """The sequences in which the script is likely to pass rows: the whole, and each part."""
-    _digests: dict[tuple[int, ...], Hashes] = field(default_factory=dict)
+    _digests: dict[tuple[int, ...], _Digests] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.held)
@@ -136,9 +158,9 @@ class Table:
         if not ours:
             return None
         if tuple(ours) not in self._digests:
-            self._digests[tuple(ours)] = as_grid(self.X).digest(ours)
+            self._digests[tuple(ours)] = _Digests(as_grid(self.X).digest(ours), self.held)
         known, given = self._digests[tuple(ours)], as_grid(X).digest(theirs)
-        found = self._as_a_part(known, given, sample)
+        found = self._as_a_part(known.hashes, given, sample)
         return self._row_by_row(known, given, X, sample) if found is None else found
 
     def _as_a_part(self, known: Hashes, given: Hashes, sample: Sample) -> Positions | None:
@@ -161,13 +183,10 @@ class Table:
                 return found
         return None
 
-    def _row_by_row(self, known: Hashes, given: Hashes, X: Any, sample: Sample) -> Positions | None:
-        """A row with a twin among the training rows is taken for that one."""
-        order = np.argsort(self.held, kind="stable")
-        distinct, first, twins = np.unique(known[order], return_index=True, return_counts=True)
-        places = pd.Index(distinct).get_indexer(given)
-        found = np.where(places >= 0, order[first[places]], -1)
-        lone = (places >= 0) & (twins[places] == 1)
+    def _row_by_row(
+        self, known: _Digests, given: Hashes, X: Any, sample: Sample
+    ) -> Positions | None:
+        found, lone = known.find(given)
         if 2 * np.count_nonzero(found >= 0) < sample.rows or not lone.any():
             return None
         if self.labels is not None and sample.labels is not None:
