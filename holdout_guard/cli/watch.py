@@ -47,6 +47,8 @@ def watch(
     program, code = Script(script, args), 0
     interrupted: list[ModuleType] = []
     own_process = vars(sys.modules["__main__"]).get("main") is context.find_root().command
+    if own_process:
+        gc.freeze()  # What exists so far is the guard's, and need not slow the script's collections.
     if own_process and os.name == "posix":
         # Registered first, so that it comes after the script's own handlers.
         atexit.register(_die_if_interrupted, interrupted)
