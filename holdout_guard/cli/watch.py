@@ -48,7 +48,7 @@ def watch(
     interrupted: list[ModuleType] = []
     own_process = vars(sys.modules["__main__"]).get("main") is context.find_root().command
     if own_process:
-        gc.freeze()  # What exists so far is the guard's, and need not slow the script's collections.
+        gc.freeze()  # All objects so far are the guard's, which the script's collections skip.
     if own_process and os.name == "posix":
         # Registered first, so that it comes after the script's own handlers.
         atexit.register(_die_if_interrupted, interrupted)

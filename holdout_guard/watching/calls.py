@@ -45,6 +45,8 @@ class Reader:
                 self._split(call)
             case "fit":
                 self._fit(call, result)
+                if call.name == "fit_predict":
+                    self._prediction(call, result)
             case "cv":
                 self._validation(call, result)
             case "predict":
@@ -79,7 +81,7 @@ class Reader:
             self._models.fit(estimator, lessons, further=call.name == "partial_fit")
             return
         self._models.changed(estimator)
-        if hasattr(estimator, "predict"):
+        if hasattr(estimator, "predict") or hasattr(estimator, "fit_predict"):
             # Clustering all rows is no fault, unless the model is then scored on the test set.
             lesson = Lesson(self._sample(X, None), "fit", {})
             self._models.fit(estimator, (lesson,), further=False)

@@ -70,6 +70,9 @@ def follows(source: NDArray[Any], made: NDArray[Any]) -> bool:
     """Whether `made` is `source`, or was recoded, rescaled or cut at a threshold from it."""
     if equal(source, made):
         return True
+    known = pd.notna(source)
+    if source.shape == made.shape and len(source) / 2 < known.sum() < len(source):
+        return follows(source[known], made[known])  # Its gaps may have been filled.
     if len(made) < _FEWEST or (len(made) > _GLANCE and not _could_follow(source, made, _GLANCE)):
         return False
     return bool((made != made[0]).any()) and _could_follow(source, made, len(made))

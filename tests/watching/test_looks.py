@@ -399,3 +399,17 @@ def test_a_fit_without_labels_on_held_out_rows_is_an_error_once_it_is_scored(row
         if scored:
             roc_auc_score(y_test, model.score_samples(X_test))
     assert ("trained-on-holdout" in findings(hg.load())) == (rows == "all" and scored)
+
+
+def test_labels_from_fit_predict_are_their_models():
+    with hg.watch("w"):
+        _, X_test, _, y_test = split()
+        accuracy_score(y_test, IsolationForest(n_estimators=5).fit_predict(X_test) > 0)
+    assert findings(hg.load())["trained-on-holdout"] == "error"
+
+
+def test_gaps_in_the_target_may_be_filled_after_the_split():
+    with hg.watch("w"):
+        parts = train_test_split(X[["a"]], X.b.mask(FRAME.id % 9 == 0), random_state=0)
+        Ridge().fit(parts[0], parts[2].fillna(0)).score(parts[1], parts[3].fillna(0))
+    assert hg.load().test.looks == 1
