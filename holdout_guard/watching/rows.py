@@ -57,6 +57,28 @@ class Sample:
         return Sample(self.rows, self.labels, self.index)
 
 
+@dataclass(frozen=True, eq=False)
+class _Digests:
+    """A hash for each row of a table. The index serves every fold and batch that is looked up."""
+
+    hashes: Hashes
+    held: NDArray[np.bool_]
+
+    @cached_property
+    def _index(self) -> tuple[Any, Positions, Positions]:
+        order = np.argsort(self.held, kind="stable")
+        distinct, first, twins = np.unique(
+            self.hashes[order], return_index=True, return_counts=True
+        )
+        return pd.Index(distinct), order[first], twins
+
+    def find(self, given: Hashes) -> tuple[Positions, NDArray[np.bool_]]:
+        """Each row's position, a training row's before its twin's, and whether it has no twin."""
+        distinct, first, twins = self._index
+        places = distinct.get_indexer(given)
+        return np.where(places >= 0, first[places], -1), (places >= 0) & (twins[places] == 1)
+
+
 @dataclass(eq=False)
 class Table:
     X: Any
@@ -65,7 +87,7 @@ class Table:
     index: Any
     orders: list[Positions]
     """The sequences in which the script is likely to pass rows: the whole, and each part."""
-    _digests: dict[tuple[int, ...], Hashes] = field(default_factory=dict)
+    _digests: dict[tuple[int, ...], _Digests] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.held)
@@ -99,14 +121,19 @@ class Table:
             return []
         return [o for o in self.orders if len(o) == sample.rows and follows(own[o], given)]
 
-    def _by_index(self, sample: Sample) -> Positions | None:
+    def at_index(self, sample: Sample) -> Positions | None:
+        """Where the sample's index points, which its labels have yet to bear out."""
         if sample.index is None or self.index is None or sample.index.nlevels != self.index.nlevels:
             return None
         if not self.index.is_unique:
             return next((o for o in self.following(sample) if self._has_index(o, sample)), None)
         found = np.asarray(self.index.get_indexer(sample.index), np.int64)
-        if (found < 0).any():
-            return None
+        return None if (found < 0).any() else found
+
+    def _by_index(self, sample: Sample) -> Positions | None:
+        found = self.at_index(sample)
+        if found is None or not self.index.is_unique:
+            return found
         if sample.telling:
             return found if self._bears_out(found, sample) else None
         # An index that was reset names the wrong rows, and these labels could not show that.
@@ -120,19 +147,21 @@ class Table:
 
     def _by_content(self, sample: Sample) -> Positions | None:
         for X in sample.forms:
-            ours, theirs = as_grid(self.X), as_grid(X)
-            left, right = shared_columns(ours, theirs)
-            if not left:
-                continue
-            if tuple(left) not in self._digests:
-                self._digests[tuple(left)] = ours.digest(left)
-            known, given = self._digests[tuple(left)], theirs.digest(right)
-            found = self._as_a_part(known, given, sample)
-            if found is None:
-                found = self._row_by_row(known, given, X, sample)
+            found = self._by_columns(sample, X, *shared_columns(as_grid(self.X), as_grid(X)))
             if found is not None:
                 return found
         return None
+
+    def _by_columns(
+        self, sample: Sample, X: Any, ours: list[int], theirs: list[int]
+    ) -> Positions | None:
+        if not ours:
+            return None
+        if tuple(ours) not in self._digests:
+            self._digests[tuple(ours)] = _Digests(as_grid(self.X).digest(ours), self.held)
+        known, given = self._digests[tuple(ours)], as_grid(X).digest(theirs)
+        found = self._as_a_part(known.hashes, given, sample)
+        return self._row_by_row(known, given, X, sample) if found is None else found
 
     def _as_a_part(self, known: Hashes, given: Hashes, sample: Sample) -> Positions | None:
         """A known part in any order. As a whole it tells twins on both sides apart."""
@@ -154,13 +183,10 @@ class Table:
                 return found
         return None
 
-    def _row_by_row(self, known: Hashes, given: Hashes, X: Any, sample: Sample) -> Positions | None:
-        """A row with a twin among the training rows is taken for that one."""
-        order = np.argsort(self.held, kind="stable")
-        distinct, first, twins = np.unique(known[order], return_index=True, return_counts=True)
-        places = pd.Index(distinct).get_indexer(given)
-        found = np.where(places >= 0, order[first[places]], -1)
-        lone = (places >= 0) & (twins[places] == 1)
+    def _row_by_row(
+        self, known: _Digests, given: Hashes, X: Any, sample: Sample
+    ) -> Positions | None:
+        found, lone = known.find(given)
         if 2 * np.count_nonzero(found >= 0) < sample.rows or not lone.any():
             return None
         if self.labels is not None and sample.labels is not None:
