@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def paused_collector() -> Iterator[None]:
-    """Events make no cycles, yet searching them for some would take as long as reading them."""
+    """For reading events or importing: searching all that they make would double their time."""
     was_enabled = gc.isenabled()
     if was_enabled:  # Or else one thread could switch it off just after another switched it on.
         gc.disable()

@@ -113,6 +113,6 @@ class Handle:
     def _check(self, history: History) -> None:
         if not any(sealed.split.id == self.split for sealed in history.seals.get(self.name, ())):
             raise LedgerError(
-                f'The ledger at {self.ledger.path} no longer has this seal of "{self.name}": it '
+                f'The ledger at {self.ledger.place} no longer has this seal of "{self.name}": it '
                 "was replaced since the study was opened. Call seal() again."
             )

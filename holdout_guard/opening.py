@@ -116,17 +116,17 @@ def load(name: str | None = None, *, ledger: Location = None) -> Study:
 
 
 def commit(
-    path: Place,
+    place: Place,
     name: str,
     propose: Callable[[Ledger, History], Proposal],
     request: policies.PolicyRequest,
 ) -> tuple[Handle, History, Proposal]:
     """Record a proposal. No ledger is made until there is one to record."""
     while True:
-        found = Ledger.find(path)
+        found = Ledger.find(place)
         history = found.history() if found else History()
-        proposal = propose(found or Ledger(path), history)
-        book = found or Ledger.create(path)
+        proposal = propose(found or Ledger(place), history)
+        book = found or Ledger.create(place)
         with book.write(name) as writer:
             # The proposal was made outside the lock, so another process may have come first.
             if _grounds(writer.history()) == _grounds(history):

@@ -175,7 +175,7 @@ def reference_to(handle: Handle, run: Any) -> int | str | None:
 
     def belongs(each: Run) -> bool:
         own = each._handle
-        if (own.ledger.path, own.name) != (handle.ledger.path, handle.name):
+        if (own.ledger.place, own.name) != (handle.ledger.place, handle.name):
             return False
         return own.split == handle.split or each._recorder.is_recorded()
 

@@ -14,12 +14,7 @@ def stamp(history: History, state: HoldoutState, part: Part) -> str:
     total = state.count + history.earlier_looks(state)
     others = history.on_other_splits(state)
     lost = history.missing_looks(state)
-    kinds: set[str] = {look.event.kind for h in (state, *others) for look in h.looks}
-    kinds |= {look.kind for look in lost}
-    unsealed = state.spec.watched or bool(state.fitted_on)
-    at_least = bool(
-        kinds & {"opened", "observed"} or state.exposed_by or state.imported or unsealed
-    )
+    unsealed, at_least = state.spec.watched or bool(state.fitted_on), is_minimum(history, state)
     viewed = f"viewed {'at least ' * at_least}{times(total)}"
     if not total and not state.imported and not unsealed:
         viewed = "never viewed"
@@ -45,6 +40,15 @@ def stamp(history: History, state: HoldoutState, part: Part) -> str:
     if change := changes(state, part):
         sentences.append(change)
     return " ".join(sentences)
+
+
+def is_minimum(history: History, state: HoldoutState) -> bool:
+    """Whether there may have been looks that nobody recorded."""
+    related = (state, *history.on_other_splits(state))
+    kinds: set[str] = {look.event.kind for holdout in related for look in holdout.looks}
+    kinds |= {look.kind for look in history.missing_looks(state)}
+    unsealed = state.spec.watched or state.fitted_on or state.exposed_by or state.imported
+    return bool(unsealed or kinds & {"opened", "observed"})
 
 
 def resplit_history(state: HoldoutState, others: list[HoldoutState]) -> str:

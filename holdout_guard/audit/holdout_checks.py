@@ -8,7 +8,7 @@ from holdout_guard.events import FittedOn
 from holdout_guard.history import HoldoutState, Look, part_of
 from holdout_guard.phrases import counted, number, times, title
 from holdout_guard.problem import oriented
-from holdout_guard.stamp import changes, resplit_history
+from holdout_guard.stamp import changes, is_minimum, resplit_history
 
 Found = Iterator[tuple[str, str]]
 
@@ -109,10 +109,11 @@ def _use(case: Case, state: HoldoutState, name: str) -> Found:
             ),
         )
     if total > 1:
+        viewed = "at least " * is_minimum(case.history, state) + times(total)
         yield (
             "test-reused",
             (
-                f"A score from {name}, which was viewed {times(total)}, is likely too good. Quote "
+                f"A score from {name}, which was viewed {viewed}, is likely too good. Quote "
                 "it with its stamp, or take the estimate from the reserve or from new data."
             ),
         )

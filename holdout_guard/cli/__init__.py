@@ -52,7 +52,7 @@ class _Guard(click.Group):
             with _plain_warnings():
                 return super().invoke(ctx)
         except click.UsageError as error:
-            error.message = _masked(error.message)
+            error.message = _masked(error.message)  # type: ignore[misc]
             raise
         except GuardError as error:
             _tell(f"Error: {error}")

@@ -28,7 +28,7 @@ def _sound_ledger(location: str | None) -> "Ledger":
     from holdout_guard.ledger.store import Ledger
 
     ledger = Ledger.open(location)
-    require_sound_chain(ledger.path)
+    require_sound_chain(ledger.place)
     return ledger
 
 

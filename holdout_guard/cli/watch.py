@@ -38,9 +38,9 @@ def watch(
     It only observes, unless a policy is given or the rows' study has one. Whatever follows
     SCRIPT is passed to it.
     """
-    from holdout_guard.watching import collector
+    from holdout_guard.collector import paused_collector
 
-    with collector.paused():
+    with paused_collector():
         from holdout_guard.watching import block
         from holdout_guard.watching.scripts import Script
 

@@ -53,41 +53,41 @@ class _Folded:
 class Ledger:
     """A ledger in the current format. It holds no connection, so it may cross threads and forks."""
 
-    def __init__(self, path: Place) -> None:
-        self.path = path
-        self._database = Database.at(path)
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self._database = Database.at(place)
         self._folded: dict[str | None, _Folded] = {}
 
     def __reduce__(self) -> tuple[type["Ledger"], tuple[Place]]:
-        return Ledger, (self.path,)
+        return Ledger, (self.place,)
 
     @classmethod
-    def find(cls, path: Place) -> "Ledger | None":
-        """The ledger at `path`, upgraded if it is old. None where there is none yet."""
-        if isinstance(path, Path) and not path.exists():
+    def find(cls, place: Place) -> "Ledger | None":
+        """The ledger at `place`, upgraded if it is old. None where there is none yet."""
+        if isinstance(place, Path) and not place.exists():
             return None
-        with Database.at(path).transaction(write=False) as connection:
-            revision = schema.revision(connection, path)
+        with Database.at(place).transaction(write=False) as connection:
+            revision = schema.revision(connection, place)
             if revision is None:
                 return None
-            schema.check_whole(connection, path)
-        return cls(path) if revision == schema.REVISIONS[-1] else cls.create(path)
+            schema.check_whole(connection, place)
+        return cls(place) if revision == schema.REVISIONS[-1] else cls.create(place)
 
     @classmethod
     def open(cls, location: Location) -> "Ledger":
-        path = locate(location)
-        if ledger := cls.find(path):
+        place = locate(location)
+        if ledger := cls.find(place):
             return ledger
-        raise absent(path)
+        raise absent(place)
 
     @classmethod
-    def create(cls, path: Place) -> "Ledger":
+    def create(cls, place: Place) -> "Ledger":
         """Make or upgrade the ledger, unless another process does so first."""
-        if isinstance(path, Path):
-            prepare_folder(path)
-        ledger, origin = cls(path), current_origin(path)
-        with Database.at(path, create=True).transaction(write=True) as connection:
-            revision = schema.revision(connection, path)
+        if isinstance(place, Path):
+            prepare_folder(place)
+        ledger, origin = cls(place), current_origin(place)
+        with Database.at(place, create=True).transaction(write=True) as connection:
+            revision = schema.revision(connection, place)
             if revision != schema.REVISIONS[-1]:
                 schema.upgrade(connection)
             if revision is None:
@@ -97,31 +97,31 @@ class Ledger:
     @property
     def files(self) -> list[Path]:
         """All that holds its records on this machine, and so must never be written over."""
-        return [file for file in (self.path, *witness.files(self.path)) if isinstance(file, Path)]
+        return [file for file in (self.place, *witness.files(self.place)) if isinstance(file, Path)]
 
     @contextmanager
     def read_as_of(self, seq: int, lines: list[witness.Line]) -> Iterator["Reader"]:
         """The ledger as it was after this event, had the witnesses known these lines."""
         with self._database.transaction(write=False) as connection:
-            yield Reader(Ledger(self.path), connection, lines, seq)
+            yield Reader(Ledger(self.place), connection, lines, seq)
 
     @contextmanager
     def read(self) -> Iterator["Reader"]:
         # The witnesses are read first: a line is written after its commit, so whatever they
         # know of this ledger is then in the snapshot.
-        lines = witness.read(self.path)
+        lines = witness.read(self.place)
         with self._database.transaction(write=False) as connection:
             yield Reader(self, connection, lines)
 
     @contextmanager
     def write(self, study: str, origin: Origin | None = None) -> Iterator["Writer"]:
         """One transaction under the write lock. Never fit or predict inside it."""
-        origin = origin or current_origin(self.path)
+        origin = origin or current_origin(self.place)
         with self._database.transaction(write=True) as connection:
             writer = Writer(self, connection, study, origin)
             yield writer
             lines = writer.witness_lines()
-        witness.append(witness.files(self.path), lines)
+        witness.append(witness.files(self.place), lines)
 
     def history(self) -> History:
         with self.read() as reader:
@@ -133,7 +133,7 @@ class Ledger:
 
     def blob(self, digest: Blob, permit: vault.Permit | None = None) -> bytearray:
         with self._database.transaction(write=False) as connection:
-            return vault.get(connection, self.path, digest, permit)
+            return vault.get(connection, self.place, digest, permit)
 
     def permit(self, seq: int) -> vault.Permit:
         """Leave to read the labels of a look or a refit, given only once that is committed."""
@@ -193,12 +193,12 @@ class Reader:
         return self.entries((events.c.study == study) | events.c.run.is_(None))
 
     def blob(self, digest: Blob) -> bytearray:
-        return vault.get(self._connection, self._ledger.path, digest, None)
+        return vault.get(self._connection, self._ledger.place, digest, None)
 
     def entries(self, condition: ColumnElement[bool]) -> list[ev.Entry]:
         query = select(events).where(condition, events.c.seq <= self._seq).order_by(events.c.seq)
         rows = self._connection.execute(query).all()
-        return [chain.entry_from(row, self._ledger.path) for row in rows]
+        return [chain.entry_from(row, self._ledger.place) for row in rows]
 
     def _recorded_history(self) -> History:
         return self._fold(None, History())
@@ -219,7 +219,7 @@ class Reader:
                 new = self.entries(own & (events.c.seq > folded.seq))
                 state: State = folded.state.after(new) if new else folded.state
         except LookupError:
-            raise damaged(self._ledger.path, "an event speaks of one that is missing") from None
+            raise damaged(self._ledger.place, "an event speaks of one that is missing") from None
         self._ledger._folded[study] = _Folded(self._seq, self._hash, state)
         return state
 
@@ -240,7 +240,7 @@ class Writer(Reader):
         row = (*fields, chain.row_hash(fields))
         self._connection.execute(_APPEND, dict(zip(events.c.keys(), row, strict=True)))
         # Read back, so that an event that could not be opened later is never committed.
-        entry = chain.entry_from(row, self._ledger.path)
+        entry = chain.entry_from(row, self._ledger.place)
         self._written.append(entry)
         self._seq, self._hash = seq, entry.hash
         folded = self._ledger._folded.get(None)
@@ -262,11 +262,11 @@ class Writer(Reader):
 
     def hear_witnesses(self) -> None:
         """Record the looks that only the witnesses know, so that no count can fall later."""
-        for event in witness.unknown_looks(self.history(), witness.read(self._ledger.path)):
+        for event in witness.unknown_looks(self.history(), witness.read(self._ledger.place)):
             self.append(event)
 
     def witness_lines(self) -> list[witness.Line]:
         told = [e for e in self._written if isinstance(e.event, ev.Looked | ev.Sealed)]
         # An import can bring thousands of looks, and the hash of its last vouches for them all.
         told = told[-1:] if told and getattr(told[-1].event, "provenance", None) else told
-        return witness.lines_for(self._ledger.path, self.history(), told) if told else []
+        return witness.lines_for(self._ledger.place, self.history(), told) if told else []

@@ -79,18 +79,17 @@ def correct(access: Access) -> None:
     problem, state, total = view.problem, view.state, view.total_looks
     best = state.best_look(problem)
     last = state.correction(problem)
-    if (
-        total < 2
-        or not best
-        or not best.submission
-        or (last and (last.looks, last.best) == (total, best.seq))
-    ):
+    if total < 2 or not best or not best.submission:
         return
-    truth, own = _truth(access, best, problem), access.kept(best.submission.blob)
     blobs = [
         look.submission.blob for look in state.looks if look.submission and look.scores(problem)
     ]
-    if last and last.best == best.seq and len(blobs) < _RECOMPARE_AFTER * last.compared:
+    if last and (last.best != best.seq or len(blobs) >= _RECOMPARE_AFTER * last.compared):
+        last = None
+    if last and last.looks == total:
+        return
+    truth, own = _truth(access, best, problem), access.kept(best.submission.blob)
+    if last:
         compared, optimism = last.compared, last.optimism
     else:
         rivals = [kept for blob in blobs if (kept := access.kept(blob).on(own.rows))]

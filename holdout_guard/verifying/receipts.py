@@ -73,7 +73,7 @@ def _as_it_may_have_been(
     ledger: Ledger, history: History, receipt: Receipt, study: str
 ) -> Iterator[ReportModel]:
     """A report counts the looks that only a witness knew, and which those were is not recorded."""
-    lines = [line for line in witness.read(ledger.path) if line.ledger != history.ledger]
+    lines = [line for line in witness.read(ledger.place) if line.ledger != history.ledger]
     with ledger.read_as_of(receipt.seq, []) as reader:
         tokens = {
             t for event in witness.unknown_looks(reader.history(), lines) for t in event.looks

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from holdout_guard import policy as policies
+from holdout_guard.collector import paused_collector
 from holdout_guard.errors import GuardWarning, HoldoutSpent, ReserveLocked, warn
 from holdout_guard.ledger.location import Location, locate
 from holdout_guard.ledger.place import Place
-from holdout_guard.watching import collector
 from holdout_guard.watching.dispatch import Call, listeners
 from holdout_guard.watching.patches import Patches
 
@@ -46,7 +46,7 @@ def watch(
     current = _Watch(
         name,
         outer.request if outer and not request.given else request,
-        outer.path if outer and ledger is None else locate(ledger),
+        outer.place if outer and ledger is None else locate(ledger),
     )
     try:
         with Patches() as patches:
@@ -65,8 +65,8 @@ def watch(
 
 
 class _Watch:
-    def __init__(self, name: str, request: policies.PolicyRequest, path: Place) -> None:
-        self.name, self.request, self.path = name, request, path
+    def __init__(self, name: str, request: policies.PolicyRequest, place: Place) -> None:
+        self.name, self.request, self.place = name, request, place
         self.deferred = False
         """Whether a watch within this one took over for a while."""
         self._reader: Reader | None = None
@@ -82,7 +82,7 @@ class _Watch:
             if self._reader is None:
                 from holdout_guard.watching.calls import Reader
 
-                self._reader = Reader(self.name, self.request, self.path, self._since)
+                self._reader = Reader(self.name, self.request, self.place, self._since)
             self._reader.read(call, result)
         return result
 
@@ -109,7 +109,7 @@ class _Watch:
     def _shield(self, call: Call | None) -> Iterator[None]:
         remarks: list[str] = []
         try:
-            with self._lock, collector.paused(), warnings.catch_warnings(record=True) as caught:
+            with self._lock, paused_collector(), warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 yield
             remarks = [str(w.message) for w in caught if issubclass(w.category, GuardWarning)]

@@ -34,8 +34,8 @@ _HARMLESS = {
 
 
 class Reader:
-    def __init__(self, name: str, request: PolicyRequest, path: Place, since: datetime) -> None:
-        self.studies = Studies(name, request, path)
+    def __init__(self, name: str, request: PolicyRequest, place: Place, since: datetime) -> None:
+        self.studies = Studies(name, request, place)
         self.watcher, self._models = Watcher(self.studies, since), Models()
 
     @np.errstate(all="ignore")

@@ -31,8 +31,8 @@ from holdout_guard.watching.ties import Stored, Tie
 
 
 class Studies:
-    def __init__(self, name: str, request: PolicyRequest, path: Place) -> None:
-        self.name, self._request, self._path = name, request, path
+    def __init__(self, name: str, request: PolicyRequest, place: Place) -> None:
+        self.name, self._request, self._place = name, request, place
         self.enforcing = request.given
         self.touched: dict[str, Handle] = {}
         """The studies that the script has worked with, each on its latest split."""
@@ -104,7 +104,7 @@ class Studies:
             return replace(adopter, ledger=book, history=history).adopt(known)
 
         with _out_of_the_scripts_log():
-            handle, history, _ = commit(self._path, adopter.name, propose, self._request)
+            handle, history, _ = commit(self._place, adopter.name, propose, self._request)
         self._ledger = handle.ledger
         table = Stored.of(handle, [handle.holdouts(history)["test"]], None)
         scored = adopter.intake.pieces[TEST]
@@ -114,7 +114,7 @@ class Studies:
         return table.tie.through(rows)
 
     def _read(self) -> None:
-        self._ledger = self._ledger or Ledger.find(self._path)
+        self._ledger = self._ledger or Ledger.find(self._place)
         self._history = self._ledger.history() if self._ledger else History()
         self._openings = Handle.openings
         if seals := self._history.seals.get(self.name):
@@ -142,7 +142,7 @@ class Studies:
             task = None
         # scikit-learn's own positive class, so that the report's f1 is the script's.
         rules = Rules(task, None, 1 if len(kinds) == 2 and 1 in kinds else None, None, None)
-        book = self._ledger or Ledger(self._path)
+        book = self._ledger or Ledger(self._place)
         return Adopter(
             book, self._history, self.name, intake, READY_MADE, rules, _mark(drawn, test)
         )

@@ -105,9 +105,10 @@ def main(kills):
     whole, began = run_worker()
     ends = dict(zip(PHASES, [*PHASES[1:], "end"], strict=True))
     chance, hit = random.Random(0), Counter()
-    for number in range(kills):
-        afresh(number)
-        phase = PHASES[number % 4]
+    # A kill that comes too late does not count.
+    while hit.total() - hit["end"] < kills:
+        afresh(hit.total())
+        phase = PHASES[hit.total() % 4]
         said, _ = run_worker(phase, chance.uniform(0, began[ends[phase]] - began[phase]))
         hit[said["doing"]] += 1
         check(said)

@@ -17,5 +17,4 @@ def test_a_kill_at_any_moment_loses_nothing_acknowledged_and_hides_no_look(store
     assert done.returncode == 0, done.stderr
     hit = json.loads(done.stdout)
     print("Kills by the phase that they hit:", hit)
-    assert sum(hit.values()) == KILLS
-    assert hit.keys() - {"end"}
+    assert sum(count for phase, count in hit.items() if phase != "end") == KILLS

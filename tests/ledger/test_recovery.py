@@ -10,7 +10,7 @@ import pytest
 
 import holdout_guard as hg
 from holdout_guard.ledger.database import Database
-from tests.cases import fitted, quietly, seal
+from tests.cases import fitted, guesses, holdout_of, quietly, seal
 
 pytestmark = pytest.mark.usefixtures("store")
 
@@ -119,3 +119,15 @@ def test_a_run_of_a_deleted_ledger_is_no_run_of_the_new_one(store):
             study.test.evaluate(fitted(study), run=lost)
         study.test.evaluate(fitted(study))
     assert study.report().to_dict()["estimate"]["run"] == "DecisionTreeClassifier"
+
+
+def test_a_look_that_was_cut_short_joins_the_correction_when_it_is_replayed():
+    study = seal(policy="counted")
+    study.test.evaluate(fitted(study))
+    with failing(committed=True, times=1), pytest.raises(hg.LedgerError):
+        study.test.score(guesses(study.test, 0))
+    study.test.evaluate(fitted(study))
+    assert holdout_of(study)["best"]["corrected"] is None
+    assert study.test.score(guesses(study.test, 0)).replay
+    best = holdout_of(study)["best"]
+    assert best["corrected"] == pytest.approx(best["score"], abs=0.01)
