@@ -14,7 +14,7 @@ from scipy import sparse
 from holdout_guard.data.cells import Hashes, lossless_array, mix, number_hashes, read_cells
 from holdout_guard.data.containers import is_polars
 
-_BLOCK = 1 << 16  # cells hashed at a time: small enough to stay in the processor's cache
+_BLOCK = 1 << 15  # cells hashed at a time: small enough to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,11 @@ class Grid:
         total = np.zeros(self.rows, np.uint64)
         if self.matrix is None:
             for position, salt in zip(positions, salts, strict=True):
-                total += salted(read_cells(self.column(position), exact=exact).hashes, salt)
+                values = lossless_array(self.column(position))
+                step = _BLOCK if values.dtype.kind in "biuf" else max(1, self.rows)
+                for start in range(0, self.rows, step):
+                    block = read_cells(values[start : start + step], exact=exact).hashes
+                    total[start : start + step] += salted(block, salt)
             return total
         chosen = np.asarray(positions, np.intp)
         if self.is_sparse:
@@ -107,7 +111,7 @@ def spread(count: int, limit: int) -> list[int]:
     if count <= limit:
         return list(range(count))
     # Not at even steps, which could all land on an image's blank margin.
-    return sorted(np.argsort(mix(np.arange(count, dtype=np.uint64)))[:limit].tolist())
+    return sorted(np.argpartition(mix(np.arange(count, dtype=np.uint64)), limit)[:limit].tolist())
 
 
 def _places(names: tuple[str, ...]) -> dict[tuple[str, int], int]:

@@ -85,9 +85,12 @@ def _first_twins(known: Grid, other: Grid) -> NDArray[np.int64]:
     left, right = shared_columns(known, other)
     if not left or not known.rows:
         return np.full(other.rows, -1, np.int64)
-    distinct, first = np.unique(known.digest(left), return_index=True)
-    found = pd.Index(distinct).get_indexer(other.digest(right))
-    return np.where(found >= 0, first[found], -1).astype(np.int64)
+    codes, distinct = pd.factorize(other.digest(right))
+    found = pd.Index(distinct).get_indexer(known.digest(left))
+    twins, first = np.flatnonzero(found >= 0), np.full(len(distinct), -1, np.int64)
+    matched, turn = np.unique(found[twins], return_index=True)
+    first[matched] = twins[turn]
+    return np.asarray(first[codes])
 
 
 def _log_chance(values: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[np.float64]:

@@ -50,7 +50,7 @@ def drawn(intake: Intake, plan: Plan, problem: Problem, excluded: NDArray[np.boo
         # A row draws its lot by its key, so the split hardly depends on the other rows.
         names = np.arange(len(rows)) if rows.key is None else rows.key
         lots = splits.lots(names, plan.seed)
-        pool = pool[np.argsort(lots[pool], kind="stable")]
+        pool = pool[_stable_order(lots[pool])]
         if rows.groups is not None:
             pool = pool[np.argsort(value_hashes(rows.groups)[pool], kind="stable")]
         strata = None if problem.task == "regression" else labels.truth_of(rows.labels, problem)
@@ -106,6 +106,12 @@ def as_stored(
             "them, use study.add_holdout().",
         )
     return Placement(sides, ids, extras | {"units": units}, notes)
+
+
+def _stable_order(values: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """Without ties every sort gives the same order, and the unstable one is much faster."""
+    tied = not np.diff(np.sort(values)).all()
+    return np.argsort(values, kind="stable" if tied else None)
 
 
 def _units(rows: Dataset, group_duplicates: bool) -> NDArray[np.int64] | None:
