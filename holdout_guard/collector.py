@@ -1,5 +1,6 @@
 """Python's search for reference cycles, which a large ledger makes slow."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,3 +17,9 @@ def paused_collector() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def skip_final_collection() -> None:
+    """For a process that only reads: it has nothing to finalise, and the search at exit is slow."""
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)

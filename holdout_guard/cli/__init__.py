@@ -11,6 +11,7 @@ import click
 from holdout_guard import __version__
 from holdout_guard.cli import auditing, demo, importing, plan, reading, terminal, watch
 from holdout_guard.cli.options import ledger_option
+from holdout_guard.collector import skip_final_collection
 from holdout_guard.errors import BadInput, GuardError, GuardWarning, LedgerError
 
 
@@ -62,7 +63,9 @@ class _Guard(click.Group):
 @click.group(
     cls=_Guard,
     commands=[
-        *(reading.report, reading.status, reading.runs, reading.show, demo.demo, plan.plan),
+        *reading.COMMANDS,
+        demo.demo,
+        plan.plan,
         *terminal.COMMANDS,
         *auditing.COMMANDS,
         importing.import_,
@@ -72,8 +75,11 @@ class _Guard(click.Group):
 )
 @click.version_option(__version__, prog_name="guard", message="%(prog)s %(version)s")
 @ledger_option
-def main(ledger: str | None) -> None:
+@click.pass_context
+def main(ctx: click.Context, ledger: str | None) -> None:
     """An experiment ledger that seals your test set and counts every look at it.
 
     To see it at work, run: guard demo
     """
+    if any(command.name == ctx.invoked_subcommand for command in reading.COMMANDS):
+        skip_final_collection()

@@ -129,3 +129,6 @@ def show(run: str, study: str | None, format_: str, ledger: str | None) -> None:
         echo(as_json(json_form.run_in_full(*found)))
     else:
         echo(document.as_text(run_pages.run_blocks(*found)))
+
+
+COMMANDS = (report, status, runs, show)
