@@ -93,11 +93,12 @@ class RunBook:
 
     def listed(self, split: str) -> list[RunRecord]:
         """The runs on a split, oldest first, without repeats."""
-        return distinct(run for run in self.runs.values() if run.started.split == split)
+        runs, repeats = self.runs.values(), self._repeats
+        return [run for run in runs if run.started.split == split and run.id not in repeats]
 
     def first_of(self, id_: int) -> RunRecord:
         """The first time that this run was made."""
-        return self._firsts[self.runs[id_].identity]
+        return self._repeats.get(id_) or self.runs[id_]
 
     def find(self, split: str, reference: int | str) -> RunRecord | None:
         """The run with this id, or the latest of this name, one with CV scores before others."""
@@ -129,8 +130,8 @@ class RunBook:
         return self.first_of(own.id) if own.cv else None
 
     @cached_property
-    def _firsts(self) -> dict[Hashable, RunRecord]:
-        return {run.identity: run for run in reversed(self.runs.values())}
+    def _repeats(self) -> dict[int, RunRecord]:
+        return _first_times(list(self.runs.values()))
 
 
 def run_after(run: RunRecord | None, entry: ev.Entry) -> RunRecord:
@@ -158,11 +159,23 @@ def run_after(run: RunRecord | None, entry: ev.Entry) -> RunRecord:
     )
 
 
-def distinct(runs: Iterable[RunRecord]) -> list[RunRecord]:
+def distinct(runs: Sequence[RunRecord]) -> list[RunRecord]:
+    repeats = _first_times(runs)
+    return [run for run in runs if run.id not in repeats]
+
+
+def _first_times(runs: Sequence[RunRecord]) -> dict[int, RunRecord]:
+    """For the id of each repeat, the run that it repeats."""
+    # Comparing scores is slow, and needless for a model and parameters that were tried once.
+    tried = [run.idea[:2] for run in runs]
+    tries = Counter(tried)
     firsts: dict[Hashable, RunRecord] = {}
-    for run in runs:
-        firsts.setdefault(run.identity, run)
-    return list(firsts.values())
+    pairs = (
+        (run, firsts.setdefault(run.identity, run))
+        for run, what in zip(runs, tried, strict=True)
+        if tries[what] > 1
+    )
+    return {run.id: first for run, first in pairs if first is not run}
 
 
 @dataclass(frozen=True)
@@ -188,14 +201,7 @@ class Ranking:
 
 def rank(runs: Sequence[RunRecord], problem: Problem, metric: str | None = None) -> Ranking:
     """Rank by `metric`; by default the study's, or if no run has that, the commonest."""
-    recorded = Counter(chain.from_iterable(run.cv for run in runs))
-    if metric is not None:
-        metric = metric_name(metric)
-        if recorded and metric not in recorded:
-            raise BadInput(f"No run has CV scores for {metric!r}. {suggest(metric, recorded)}")
-    elif recorded and problem.metric not in recorded:
-        metric = recorded.most_common(1)[0][0]
-    metric = metric or problem.metric
+    metric = _ranking_metric(runs, problem, metric)
     ranked: list[RunRecord] = []
     unranked: list[RunRecord] = []
     for run in runs:
@@ -207,6 +213,16 @@ def rank(runs: Sequence[RunRecord], problem: Problem, metric: str | None = None)
         return float(f"{-scores.mean if scores.higher_is_better else scores.mean:.12g}")
 
     return Ranking(metric, sorted(ranked, key=badness), unranked)
+
+
+def _ranking_metric(runs: Sequence[RunRecord], problem: Problem, asked: str | None) -> str:
+    metric = problem.metric if asked is None else metric_name(asked)
+    if any(metric in run.cv for run in runs):
+        return metric
+    recorded = Counter(chain.from_iterable(run.cv for run in runs))
+    if recorded and asked is not None:
+        raise BadInput(f"No run has CV scores for {metric!r}. {suggest(metric, recorded)}")
+    return recorded.most_common(1)[0][0] if recorded else metric
 
 
 def why_unranked(run: RunRecord, problem: Problem, metric: str) -> str | None:

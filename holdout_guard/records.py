@@ -201,7 +201,7 @@ class MissingLook:
     same_rows: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FoldScores:
     folds: tuple[float, ...]
     higher_is_better: bool

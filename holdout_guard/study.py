@@ -95,7 +95,7 @@ class Study:
         handle, metric = self._handle, None if metric is None else policies.text("metric", metric)
         handle.catch_up()
         book, problem = handle.ledger.runs(self.name), handle.problem(handle.ledger.history())
-        own = distinct(run for run in book.runs.values() if run.started.session == handle.session)
+        own = distinct([run for run in book.runs.values() if run.started.session == handle.session])
         ranking = rank(
             own if any(run.cv for run in own) else book.listed(handle.split), problem, metric
         )

@@ -121,7 +121,8 @@ class Ledger:
             writer = Writer(self, connection, study, origin)
             yield writer
             lines = writer.witness_lines()
-        witness.append(witness.files(self.place), lines)
+        if lines:
+            witness.append(witness.files(self.place), lines)
 
     def history(self) -> History:
         with self.read() as reader:
@@ -197,8 +198,10 @@ class Reader:
 
     def entries(self, condition: ColumnElement[bool]) -> list[ev.Entry]:
         query = select(events).where(condition, events.c.seq <= self._seq).order_by(events.c.seq)
-        rows = self._connection.execute(query).all()
-        return [chain.entry_from(row, self._ledger.place) for row in rows]
+        place = self._ledger.place
+        # A few rows at a time: the texts of a large ledger are never all in memory.
+        with self._connection.execute(query) as found:
+            return [chain.entry_from(row, place) for rows in found.partitions(200) for row in rows]
 
     def _recorded_history(self) -> History:
         return self._fold(None, History())

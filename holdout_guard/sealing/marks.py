@@ -51,11 +51,11 @@ def _label_codes(labels: NDArray[Any]) -> NDArray[np.int64]:
 
 def _pattern(along: NDArray[np.int64], *values: NDArray[np.int64]) -> str | None:
     """The values in the order of a column, if the first are too irregular to recur by chance."""
-    rows = len(along)
-    keys = along * rows + values[0]
+    base = int(values[0].max()) + 1
+    keys = (along * base + values[0]).astype(np.int32 if len(along) * base < 2**31 else np.int64)
     order = np.argsort(keys) if values[1:] else slice(0)
     # Sorting the keys themselves is several times as fast as finding their order.
-    ordered = [*np.divmod(np.sort(keys), rows), *(each[order] for each in values[1:])]
+    ordered = [*np.divmod(np.sort(keys), base), *(each[order] for each in values[1:])]
     return _mark("pattern", ordered) if patterns.is_irregular(ordered[1]) else None
 
 
