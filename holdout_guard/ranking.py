@@ -222,7 +222,7 @@ def _ranking_metric(runs: Sequence[RunRecord], problem: Problem, asked: str | No
     recorded = Counter(chain.from_iterable(run.cv for run in runs))
     if recorded and asked is not None:
         raise BadInput(f"No run has CV scores for {metric!r}. {suggest(metric, recorded)}")
-    return recorded.most_common(1)[0][0] if recorded else metric
+    return recorded.most_common(1)[0][0] if recorded else metric or problem.metric
 
 
 def why_unranked(run: RunRecord, problem: Problem, metric: str) -> str | None:

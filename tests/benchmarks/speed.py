@@ -222,7 +222,8 @@ def writers():
 def main(names):
     parts = {part.__name__: part for part in (records, start, folds, seal, writers)}
     warnings.simplefilter("ignore")
-    os.environ.pop("GUARD_LEDGER", None)
+    for variable in ("GUARD_LEDGER", "PYTHONDONTWRITEBYTECODE"):
+        os.environ.pop(variable, None)
     print("| work | measured | ratio | goal |\n|---|---|---|---|")
     for name in names or parts:
         with tempfile.TemporaryDirectory() as folder:
