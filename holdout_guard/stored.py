@@ -45,6 +45,11 @@ def labelled(ledger: Ledger, part: Part, permit: vault.Permit | None = None) -> 
     return replace(features(ledger, part), **packing.unpack(ledger.blob(part.labels, permit)))
 
 
+def labels(ledger: Ledger, part: Part, permit: vault.Permit) -> NDArray[Any]:
+    """A holdout's labels, without reading its features."""
+    return Dataset(None, **packing.unpack(ledger.blob(part.labels, permit))).labels
+
+
 @dataclass(frozen=True, eq=False)
 class Kept:
     """Predictions as a look or a run keeps them."""

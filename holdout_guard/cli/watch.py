@@ -11,6 +11,7 @@ from types import ModuleType, TracebackType
 import click
 
 from holdout_guard.cli.options import ledger_option
+from holdout_guard.collector import paused_collector
 from holdout_guard.errors import BadInput, GuardError, LedgerError
 
 _INTERRUPTED = 128 + signal.SIGINT
@@ -38,8 +39,6 @@ def watch(
     It only observes, unless a policy is given or the rows' study has one. Whatever follows
     SCRIPT is passed to it.
     """
-    from holdout_guard.collector import paused_collector
-
     with paused_collector():
         from holdout_guard.watching import block
         from holdout_guard.watching.scripts import Script

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from holdout_guard import events as ev
-from holdout_guard.data import labels, packing
-from holdout_guard.data.dataset import Dataset
+from holdout_guard import stored
+from holdout_guard.data import labels
 from holdout_guard.errors import warn
 from holdout_guard.evaluation import comparison, selection
 from holdout_guard.evaluation.intervals import interval, primary_score
@@ -115,7 +115,7 @@ def correct(access: Access) -> None:
 def _truth(access: Access, look: Look, problem: Problem) -> Truth:
     ledger, part = access.handle.ledger, look.event.part
     assert part is not None
-    y = Dataset(None, **packing.unpack(ledger.blob(part.labels, ledger.permit(look.seq)))).labels
+    y = stored.labels(ledger, part, ledger.permit(look.seq))
     # The part's own spelling gives the codes, since the labels may have been recoded since.
     values = labels.truth_of(y, replace(problem, classes=part.classes or problem.classes))
     if problem.task != "regression" and (unknown := values < 0).any():
