@@ -26,8 +26,8 @@ from holdout_guard.ledger.storage.witness.pulling import knows_other_split
 from holdout_guard.ledger.storage.writer import Writer, create_ledger, writing
 from holdout_guard.metrics.rules import RulesRequest
 from holdout_guard.service.contests import ladder
-from holdout_guard.service.seal import metric_choice
-from holdout_guard.service.seal.proposal import Proposal, Proposer
+from holdout_guard.service.seal import metric_choice, split_choice
+from holdout_guard.service.seal.proposal import Proposal, ProposalBuilder
 from holdout_guard.service.seal.publishing import publish_study
 from holdout_guard.service.seal.split_request import SplitRequest
 from holdout_guard.service.seal.validation_sets import with_validation_set
@@ -71,9 +71,8 @@ def seal(place: Place, request: SealRequest) -> tuple[SealedStudy, tuple[Message
                 *(Argument("weights", ""), " again."),
             )
         requested = replace(request.rules, weights=given.weighted_by)
-        proposal = Proposer(ledger, history, name, given, request.split, requested).propose(
-            request.unrelated
-        )
+        builder = ProposalBuilder(ledger, history, name, given, request.split, requested)
+        proposal = split_choice.propose(builder, request.unrelated)
         proposal = with_validation_set(
             ledger, proposal, given, request.validation_size, seals or ()
         )

@@ -1,6 +1,6 @@
 """Works out what a call to `seal` should record. It reads the ledger and writes nothing.
 
-`Proposer` picks the split that the call is about. `identify` matches the rows, `assignment` places
+`split_choice` says which split the call is about. `identify` matches the rows, `assignment` places
 them, and `data_versions` makes the blobs.
 """
 
@@ -12,16 +12,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from holdout_guard.data import labels, matching
-from holdout_guard.data.dataset import RowSet, outputs_of
+from holdout_guard.data import matching
+from holdout_guard.data.dataset import RowSet
 from holdout_guard.data.fingerprints import fingerprints_of, holdout_fingerprint
-from holdout_guard.data.given_rows import ARGUMENTS, GivenRows, check_label_encoding
-from holdout_guard.data.leakage import split_hint
+from holdout_guard.data.given_rows import GivenRows
 from holdout_guard.data.sources import containers
 from holdout_guard.data.splits import RESERVE, TEST, TRAIN, WITHHELD
-from holdout_guard.errors import Argument, Message, SealConflict
+from holdout_guard.errors import Message
 from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.history import History
 from holdout_guard.ledger.records import (
@@ -33,12 +31,10 @@ from holdout_guard.ledger.records import (
     Role,
     ScoringRules,
     Split,
-    Unrelated,
 )
 from holdout_guard.ledger.storage.blobs import Encrypted
 from holdout_guard.ledger.storage.store import Ledger
 from holdout_guard.metrics.rules import RulesRequest
-from holdout_guard.metrics.tasks import target_scale, task_of
 from holdout_guard.service.seal import (
     adoption,
     committed_additions,
@@ -58,13 +54,8 @@ from holdout_guard.service.seal.assignment import (
 )
 from holdout_guard.service.seal.committed_additions import CommittedAdditions
 from holdout_guard.service.seal.committed_splits import CommittedSplit
-from holdout_guard.service.seal.identify import (
-    Identification,
-    Recognised,
-    Relative,
-    Whereabouts,
-    identify,
-)
+from holdout_guard.service.seal.identify import Identification, Recognised, Whereabouts, identify
+from holdout_guard.service.seal.relabelling import rules_for_todays_labels
 from holdout_guard.service.seal.split_request import SplitRequest
 
 _ROLES: dict[int, Role] = {TEST: "test", RESERVE: "reserve"}
@@ -125,8 +116,8 @@ class _Assigned:
 
 
 @dataclass(frozen=True)
-class Proposer:
-    """Works out a seal's proposal from today's rows and the ledger's history."""
+class ProposalBuilder:
+    """Builds the proposal that puts today's rows on a stored, a committed or a new split."""
 
     ledger: Ledger
     history: History
@@ -137,34 +128,6 @@ class Proposer:
     is_watched: bool = False
     """Whether a watched script drew the split. It has its rows already, so none is withheld."""
 
-    def propose(self, unrelated: str | None = None) -> Proposal:
-        """Return what to record. `unrelated` is the user's word against a mere resemblance."""
-        train, *ready_made = self.given.pieces.items()
-        if ready_made and self.requested.task_for(train[1], None).has_classes:
-            for partition, piece in ready_made:
-                check_label_encoding(
-                    ARGUMENTS[partition], labels.classes_of(train[1].labels), piece
-                )
-        if seals := self.history.seals.get(self.name):
-            return self._sealed_before(self.name, seals)
-        relative = self.identified.relative(self.fingerprints) if self.history.seals else None
-        if relative is None:
-            purged = self.identified.purged_with_these_keys()
-            if purged and unrelated is None:
-                raise _like_purged(purged)
-            declared = Unrelated(purged, unrelated) if purged and unrelated else None
-            return self._first_seal(declared, unrelated)
-        try:
-            return self._related(relative)
-        except SealConflict:
-            latest = self.history.seals[relative.study][-1:]
-            recognised = self.identified.in_split(latest, same_target=relative.same_target)
-            if self.wanted.resplit is not None or recognised.covers_most_rows:
-                raise
-            if unrelated is None:
-                raise _in_doubt(relative.study) from None
-        return self._first_seal(Unrelated(relative.study, unrelated), unrelated)
-
     @cached_property
     def identified(self) -> Identification:
         return identify(self.ledger, self.history, self.given)
@@ -174,7 +137,7 @@ class Proposer:
         return fingerprints_of(self.name, self.given.columns.target, self.given.rows)
 
     @cached_property
-    def _committed(self) -> list[CommittedSplit]:
+    def committed(self) -> list[CommittedSplit]:
         if self.is_watched:
             return []
         found = committed_splits.find(self.ledger.place, self.history, self.name, self.given)
@@ -193,7 +156,7 @@ class Proposer:
         if adopted:
             replaced = adopted.split.lineage
         live, precedes_goal = [], True
-        for each in self._committed:
+        for each in self.committed:
             precedes_goal = precedes_goal and each is not adopted
             holder = holders.get(each.split.id)
             if each.split.lineage != replaced:
@@ -207,7 +170,16 @@ class Proposer:
                 live.append(replace(each, study=holder or each.study, partitions=partitions))
         return live
 
-    def _adopt(self, adopted: adoption.Adoption, rules: ScoringRules) -> Proposal:
+    def requested_period(self, lineage: Sequence[ev.Sealed]) -> int | None:
+        """Return the number of the period that the call is about, or None for a new one."""
+        if self.wanted.period is not None:
+            named = (s.split for s in lineage if s.split.plan.period == self.wanted.period)
+            return next((split.period_number for split in named), None)
+        # A script may seal first without a period, and must be able to run again.
+        same = [s for s in self.history.with_rows(lineage) if s.version.source == self.given.source]
+        return max(sealed.split.period_number for sealed in same or lineage)
+
+    def adopt(self, adopted: adoption.Adoption, rules: ScoringRules) -> Proposal:
         """Propose a committed split, with its ids.
 
         Whether added rows may train depends on the split's budget, which is known only once the
@@ -224,112 +196,14 @@ class Proposer:
             return replace(proposal, version=version, is_preliminary=True)
         return replace(proposal, is_preliminary=adopted.is_preliminary)
 
-    def _first_seal(self, declared: Unrelated | None, unrelated: str | None) -> Proposal:
-        """Propose the split that a clone has committed for this data, or else a new one."""
-        rows = self.given.rows
-        rules = self.requested.first(rows)
-        if adopted := adoption.for_first_seal(self._committed, self.wanted):
-            try:
-                return self._adopt(adopted, rules)
-            except SealConflict:
-                if self.wanted.resplit is None or not adopted.is_preliminary:
-                    raise
-        unmatched = [each for each in self._committed if each.unmatched]
-        if unmatched and self.wanted.resplit is None:
-            if unrelated is None:
-                raise committed_splits.unmatched_error(unmatched[-1])
-            declared = Unrelated(unmatched[-1].study, unrelated)
-        if unrelated is None and self.wanted.resplit is None and not self.is_watched:
-            place, given = self.ledger.place, self.given
-            if error := committed_splits.renamed_target_error(
-                place, self.history, self.name, given
-            ):
-                raise error
-        proposal = self.draw(self.wanted.plan(()), rules, None)
-        specs = tuple(spec.replace(unrelated=declared) for spec in proposal.split.holdouts)
-        proposal = replace(proposal, split=proposal.split.replace(holdouts=specs))
-        if rows.groups is None and rows.time is None and (hint := split_hint(rows.X)):
-            effect: Message = (" That takes ", Argument("resplit", "your reason"), " now.")
-            if self.wanted.has_test_data:
-                effect = (" Your own split then stays, and is checked for that leak.",)
-            return proposal.with_remark((*hint, *effect))
-        return proposal
-
-    def _related(self, relative: Relative) -> Proposal:
-        """Propose the split of the study that has these rows already."""
-        if not relative.same_target:
-            return self._other_target(relative.study)
-        proposal = self._sealed_before(relative.study, self.history.seals[relative.study])
-        remark = (
-            f'This is the data of the study "{relative.study}". Looks follow the rows, so '
-            f'"{self.name}" shares its holdouts and their counts.'
-        )
-        return replace(proposal, remarks=((remark,), *proposal.remarks))
-
-    def _sealed_before(self, name: str, seals: Sequence[ev.Sealed]) -> Proposal:
-        """Propose a stored split, a re-split or a new period for the data of the study `name`."""
-        history, source = self.history, self.given.source
-        if successor := adoption.successor_of(seals[-1].split, self._committed, self.wanted):
-            return self._adopt(successor, self.rules_after(seals, None, seals[-1].rules))
-        lineage = history.lineage_seals(seals[-1].split.lineage)
-        now, period = history.period_of(seals[-1].split.lineage), self._period(lineage)
-        if period is not None and period < now:
-            return self._ended_period(name, lineage, period)
-        current = [s for s in lineage if s.split.period_number == now]
-        own = [s for s in seals if s.split.period_number == now]
-        # Go on from the study's own last seal, unless only another study's rows are still stored.
-        seals = own if history.with_rows(own[-1:]) else history.with_rows(current) or own or current
-        if period is None:
-            return self._next_period(name, seals)
-        choices = seals if self.wanted.resplit is None else [*current, *seals]
-        target = self.wanted.among(name, choices, source)
-        split = (target or seals[-1]).split
-        same_split = [s for s in (*current, *seals) if s.split.id == split.id]
-        if target is None:
-            return self.resplit(seals, self.identified.in_split(same_split))
-        same = [s for s in history.with_rows(same_split) if s.version.source == source]
-        wants_unseen_rows = same and self.wanted.train_on_new and same[-1].version.kept_unseen
-        sealed_elsewhere = any(not x.superseded and not x.unmatched for x in self._committed)
-        if same and not wants_unseen_rows and not sealed_elsewhere:
-            earlier = same[-1].rules
-            rules = self.rules_after(seals, target, earlier)
-            if earlier.classes and rules.task_origin == "model" and not rules.costs:
-                # They were taken from the training rows, and a further one would bar a replay.
-                rules = rules.replace(classes=earlier.classes)
-            return Proposal(split, same[-1].version, rules)
-        recognised = self.identified.in_split(same_split)
-        if recognised.purged and not recognised.match.found.any():
-            return self._drawn_again(name, seals, target)
-        return self._with_size_remark(self.on_split(name, seals, target, recognised))
-
-    def _period(self, lineage: Sequence[ev.Sealed]) -> int | None:
-        """Return the number of the period that the call is about, or None for a new one."""
-        if self.wanted.period is not None:
-            named = (s.split for s in lineage if s.split.plan.period == self.wanted.period)
-            return next((split.period_number for split in named), None)
-        # A script may seal first without a period, and must be able to run again.
-        same = [s for s in self.history.with_rows(lineage) if s.version.source == self.given.source]
-        return max(sealed.split.period_number for sealed in same or lineage)
-
-    def _ended_period(self, name: str, lineage: Sequence[ev.Sealed], period: int) -> Proposal:
-        """Propose an earlier period as it was sealed. Today's rows may be sealed in a later one."""
-        seals = [sealed for sealed in lineage if sealed.split.period_number == period]
-        same = [sealed for sealed in seals if sealed.version.source == self.given.source]
-        target = self.wanted.among(name, same or seals, self.given.source)
-        ended = f'The period {seals[0].split.plan.period or "start"!r} of "{name}" has ended, so '
-        if target is None:
-            raise SealConflict(ended + "it cannot be split again.")
-        remarks = () if same else ((ended + "it keeps the rows that it had, and not these.",),)
-        return Proposal(target.split, target.version, target.rules, remarks=remarks)
-
-    def _next_period(self, name: str, seals: Sequence[ev.Sealed]) -> Proposal:
+    def next_period(self, name: str, seals: Sequence[ev.Sealed]) -> Proposal:
         """Propose a split that tests on the rows without any exposure."""
         history, before = self.history, seals[-1].split
         previous = self.identified.in_version(seals[-1])
         plan = self.wanted.plan(seals).replace(test_size=self.wanted.test_size)
         if self.wanted.seed is None:
             plan = plan.replace(seed=before.plan.seed)
-        rules = self.rules_after(seals, None, self._label_encoding(previous))
+        rules = self.rules_after(seals, None, rules_for_todays_labels(previous, self.given.rows))
         assigned = self._assign(BeginPeriod(plan, rules, previous), previous, name=name)
         split = self._new_split(plan, assigned.placement, previous)
         unviewed = {
@@ -346,7 +220,7 @@ class Proposer:
         )
         return self._build(split, assigned, rules)
 
-    def _drawn_again(self, name: str, seals: Sequence[ev.Sealed], target: ev.Sealed) -> Proposal:
+    def drawn_again(self, name: str, seals: Sequence[ev.Sealed], target: ev.Sealed) -> Proposal:
         """Propose a purged split whose index tells nothing, if this is exactly its first data.
 
         Release 0.2.0 kept no index of each partition. The split's seed gives the same rows again.
@@ -363,24 +237,10 @@ class Proposer:
                 return self._build(split, assigned, rules)
         raise unrecognised(name, rows, len(rows))
 
-    def _with_size_remark(self, proposal: Proposal) -> Proposal:
-        """Warn if the data has doubled, since a test set from a sample stays that small."""
-        version, share = proposal.version, proposal.split.plan.test_size
-        test = version.holdouts["test"].rows
-        rows = version.train.rows + sum(part.rows for part in version.holdouts.values())
-        if not isinstance(share, float) or rows < 2 * proposal.split.rows:
-            return proposal
-        remark = (
-            f"The test set was drawn from {proposal.split.rows:,} rows, so its {test:,} are "
-            f"{test / rows:.1%} of today's {rows:,}, not {share:.0%}. For a larger one, pass ",
-            *(Argument("resplit", "your reason"), "."),
-        )
-        return proposal.with_remark(remark)
-
     def resplit(self, seals: Sequence[ev.Sealed], recognised: Recognised) -> Proposal:
         """Propose a new split of rows that have one."""
         rules = (
-            self.rules_after(seals, None, self._label_encoding(recognised))
+            self.rules_after(seals, None, rules_for_todays_labels(recognised, self.given.rows))
             if recognised.match.found.any()
             else self.requested.first(self.given.rows)
         )
@@ -390,7 +250,7 @@ class Proposer:
         self, name: str, seals: Sequence[ev.Sealed], target: ev.Sealed, recognised: Recognised
     ) -> Proposal:
         """Propose today's rows on the split of `target`."""
-        split, encoding = target.split, self._label_encoding(recognised)
+        split, encoding = target.split, rules_for_todays_labels(recognised, self.given.rows)
         test = self.history.holdouts[split.holdouts[0].id]
         may_train = self.wanted.train_on_new or self.is_watched
         goal = KeepSplit(recognised, not may_train and standing.is_spent(self.history, test))
@@ -402,10 +262,10 @@ class Proposer:
             assigned.placement.extras["first_y_true"] = first
         return self._build(split, assigned, rules, recognised)
 
-    def _other_target(self, relative: str) -> Proposal:
+    def other_target(self, relative: str) -> Proposal:
         """Propose the partitions that known rows have, for a new target with its own counts."""
         seals, rows = self.history.seals[relative], self.given.rows
-        period = self._period(seals)
+        period = self.requested_period(seals)
         period = seals[-1].split.period_number if period is None else period
         seals = tuple(sealed for sealed in seals if sealed.split.period_number == period)
         target = self.wanted.among(relative, seals, self.given.source)
@@ -492,7 +352,7 @@ class Proposer:
     def _is_unused(self, lineage: str) -> bool:
         """Return whether no split of this data had a look or a run, or was a watched script's."""
         states = self.history.lineage(lineage)
-        if any(state.count or state.closings or state.spec.watched for state in states):
+        if any(state.was_used or state.spec.watched for state in states):
             return False
         studies = self.history.seals.items()
         names = (name for name, seals in studies if any(s.split.lineage == lineage for s in seals))
@@ -560,7 +420,7 @@ class Proposer:
         )
         overlaps = self._overlaps(split, assigned)
         partitions = assigned.placement.partitions
-        shared = list(adoption.overlaps(split, partitions, self._committed))
+        shared = list(adoption.overlaps(split, partitions, self.committed))
         for partition, spec in enumerate(split.holdouts, start=TEST):
             with_fresh = assigned.additions.overlaps(spec.id, partitions == partition)
             shared += map(adoption.CommittedOverlap._make, with_fresh)
@@ -588,7 +448,7 @@ class Proposer:
             if spec.id not in history.holdouts:
                 rows = partitions == partition
                 events += standing.overlaps_of_holdout(history, found, spec.id, rows)
-        return (*events, *adoption.handed_out_elsewhere(split, partitions, self._committed))
+        return (*events, *adoption.handed_out_elsewhere(split, partitions, self.committed))
 
     def rules_after(
         self, seals: Sequence[ev.Sealed], target: ev.Sealed | None, encoding: ScoringRules
@@ -606,24 +466,6 @@ class Proposer:
         )
         return self.requested.following(self.given.rows, now, [s.rules for s in seals], viewed)
 
-    def _label_encoding(self, recognised: Recognised) -> ScoringRules:
-        """Return the earlier rules, with the classes as spelt today, or on today's scale."""
-        before, match, found = recognised.sealed.rules, recognised.match, recognised.match.found
-        if before.classes:
-            return before.replace(classes=tuple(match.recoding.get(c, c) for c in before.classes))
-        if recognised.purged or before.outputs != outputs_of(self.given.rows):
-            return before
-        old = _numbers(recognised.known.rows.take(match.source[found]), before)
-        new = _numbers(self.given.rows, before)
-        if (
-            old is None
-            or new is None
-            or 2 * data_versions.differing(old, new[found]) <= found.sum()
-        ):
-            return before
-        # Not corrections but another scale, on which earlier scores say nothing.
-        return before.replace(target_scale=target_scale(new))
-
 
 def _in_background(
     work: Callable[[], DataFingerprints], worth_it: bool
@@ -636,30 +478,3 @@ def _in_background(
             pool.shutdown(wait=False)
             return future.result
     return work
-
-
-def _numbers(rows: RowSet, rules: ScoringRules) -> NDArray[np.float64] | None:
-    """Return a number for each row's target, unless it is not made of numbers."""
-    if not rules.outputs:
-        return labels.numbers(rows.labels)
-    task = task_of(rules)
-    return task.as_numbers(task.encode(rows.targets))
-
-
-def _like_purged(study: str) -> SealConflict:
-    return SealConflict(
-        f'These rows have the keys, the target and most columns of the study "{study}", whose '
-        "data was purged, so their features cannot be compared. If it is that data, seal it under "
-        "that study's name. If it is other data, say so on the record: ",
-        *(Argument("unrelated", "your reason"), "."),
-    )
-
-
-def _in_doubt(study: str) -> SealConflict:
-    return SealConflict(
-        f'This looks like the data of the study "{study}", but its rows cannot be told one by '
-        "one, so sealed rows could reach training. If it is that data, seal both with the same ",
-        *(Argument("key", ""), ", or draw a new split on the record with "),
-        *(Argument("resplit", "your reason"), ". If it is other data, say so on the record: "),
-        *(Argument("unrelated", "your reason"), "."),
-    )

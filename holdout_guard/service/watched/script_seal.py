@@ -18,7 +18,7 @@ from holdout_guard.ledger.records import PolicySpec
 from holdout_guard.ledger.storage.store import Ledger
 from holdout_guard.metrics.rules import RulesRequest
 from holdout_guard.service.seal.identify import Recognised
-from holdout_guard.service.seal.proposal import Proposal, Proposer
+from holdout_guard.service.seal.proposal import Proposal, ProposalBuilder
 from holdout_guard.service.seal.split_request import SplitRequest
 
 _READY_MADE = SplitRequest(None, None, None, None, True, False, None)
@@ -47,11 +47,11 @@ class ScriptSeal:
         """Return a first split, a known split with these test rows, or else a re-split."""
         if relative is None:
             rules = self.requested.first(self.given.rows)
-            return self._as_watched(self._proposer.draw(_READY_MADE.plan(()), rules, None), None)
+            return self._as_watched(self._builder.draw(_READY_MADE.plan(()), rules, None), None)
         seals = self.history.seals[relative]
         if same := self.unchanged(relative):
             return Proposal(
-                same.split, same.version, self._proposer.rules_after(seals, same, same.rules)
+                same.split, same.version, self._builder.rules_after(seals, same, same.rules)
             )
         lineage = self.history.lineage_seals(seals[-1].split.lineage)
         alike = [
@@ -63,12 +63,12 @@ class ScriptSeal:
         for target in {sealed.split.id: sealed for sealed in (*alike, seals[-1])}.values():
             recognised = latest if target is seals[-1] else self._in_split(target)
             with suppress(SealConflict):
-                proposal = self._proposer.on_split(relative, seals, target, recognised)
+                proposal = self._builder.on_split(relative, seals, target, recognised)
                 whole = recognised.match.found[self.given.partitions == TEST].all()
                 if whole and proposal.version.holdouts["test"].rows == len(self.given.pieces[TEST]):
                     return proposal
         return self._as_watched(
-            replace(self._proposer, wanted=_RESPLIT).resplit(seals, latest), latest
+            replace(self._builder, wanted=_RESPLIT).resplit(seals, latest), latest
         )
 
     def relative(self, *, by_name: bool) -> str | None:
@@ -82,7 +82,7 @@ class ScriptSeal:
             return self.name
         if not self.history.seals:
             return None
-        found = self._proposer.identified.relative(self._proposer.fingerprints)
+        found = self._builder.identified.relative(self._builder.fingerprints)
         if found and found.same_target:
             lineage = self.history.seals[found.study][-1].split.lineage
             return self.name if own and own[-1].split.lineage == lineage else found.study
@@ -110,7 +110,7 @@ class ScriptSeal:
         """Return how these rows match those of a seal's split, by content or else by position."""
         lineage, rows = self.history.lineage_seals(target.split.lineage), self.given.rows
         seals: Sequence[ev.Sealed] = [s for s in lineage if s.split.id == target.split.id]
-        found = self._proposer.identified.in_split(seals)
+        found = self._builder.identified.in_split(seals)
         in_place = np.array_equal(found.known.partitions, self.given.partitions)
         if (
             found.match.found.all()
@@ -127,8 +127,8 @@ class ScriptSeal:
         return matching.resembles(known, self.given.rows, recognised.match, continuous=continuous)
 
     @cached_property
-    def _proposer(self) -> Proposer:
-        return Proposer(
+    def _builder(self) -> ProposalBuilder:
+        return ProposalBuilder(
             self.ledger,
             self.history,
             self.name,
