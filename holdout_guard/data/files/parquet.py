@@ -1,6 +1,7 @@
 """Reads a Parquet file, or a folder of Parquet parts, into a frame without changing a value."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +25,22 @@ _SPLIT_NAME = re.compile(r"(?i)(^|/)(train|test|val|valid|validation|dev)([-_./]
 def is_parquet(content: bytes) -> bool:
     """Return True for Parquet, whole or cut short. A CSV header may begin with PAR1 too."""
     return content.startswith(_SIGNATURE) and b"\0" in content
+
+
+def is_table_in_parts(folder: Path) -> bool:
+    """Return whether the first file in a folder is Parquet. `read_folder` checks the others."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(filter(_is_read_by_arrow, folders))
+        if name := min(filter(_is_read_by_arrow, files), default=None):
+            first = Path(parent, name)
+            if not first.is_file():
+                return False  # Opening a pipe would wait for ever.
+            try:
+                with first.open("rb") as file:
+                    return file.read(len(_SIGNATURE)) == _SIGNATURE
+            except OSError:
+                return False  # Whoever reads the folder's files will name the fault.
+    return False
 
 
 def read_file(content: bytes, *, row_names: bool) -> Any:
@@ -81,7 +98,7 @@ def _parts_in(folder: Path) -> list[Path]:
             "as plain Parquet."
         )
     names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    names = [name for name in names if not any(step[0] in "._" for step in name.parts)]
+    names = [name for name in names if all(map(_is_read_by_arrow, name.parts))]
     if not names:
         raise BadInput("it is a folder without Parquet files. Name a file.")
     splits = {found[2].lower() for name in names if (found := _SPLIT_NAME.search(name.as_posix()))}
@@ -91,6 +108,11 @@ def _parts_in(folder: Path) -> list[Path]:
             "the training file as the data, and the test file as the test data."
         )
     return [folder / name for name in names]
+
+
+def _is_read_by_arrow(name: str) -> bool:
+    """Return False for a file or folder that Arrow skips, such as `_SUCCESS` or `.part.crc`."""
+    return not name.startswith((".", "_"))
 
 
 def _read(source: Any) -> Any:

@@ -7,6 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from holdout_guard.data.files import parquet
 from holdout_guard.data.sources import images
 from holdout_guard.errors import Argument, BadInput, warn
 from holdout_guard.text import counted
@@ -19,24 +20,10 @@ def as_folder(data: Any) -> Path | None:
     if not isinstance(data, str | os.PathLike) or not os.fspath(data):
         return None
     path = os.path.expanduser(data)  # noqa: PTH111 (Path's raises for an unknown user)
-    if not os.path.isdir(path) or _is_parquet_table(path):  # noqa: PTH112 (never raises)
+    if not os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
         return None
-    return Path(path).resolve()
-
-
-def _is_parquet_table(folder: str) -> bool:
-    """Return whether the first file in a folder is Parquet, as in a table that is in parts."""
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name[0] not in "._")
-        if first := min((name for name in files if name[0] not in "._"), default=None):
-            if not Path(parent, first).is_file():
-                return False  # Opening a pipe would wait for ever.
-            try:
-                with Path(parent, first).open("rb") as file:
-                    return file.read(4) == b"PAR1"
-            except OSError:
-                return False  # Listing the classes' files will name the fault.
-    return False
+    folder = Path(path).resolve()
+    return None if parquet.is_table_in_parts(folder) else folder
 
 
 def subfolders(folder: Path) -> list[Path]:
