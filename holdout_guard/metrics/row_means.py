@@ -18,8 +18,8 @@ from holdout_guard.metrics.uncertainty.resampling import (
     Clusters,
     Floats,
     Scorer,
-    divide,
     long_run_variance,
+    weighted_mean,
 )
 
 _STAKES = special.expit(np.arange(-4, 4))[:, None]
@@ -30,8 +30,8 @@ The best stake depends on the scores, so the wealth is averaged over all of thes
 
 
 @dataclass(frozen=True)
-class RowMean(BaseMetric):
-    """A metric that is the mean of `row_scores`, with a padded confidence interval."""
+class MeanOverRows(BaseMetric):
+    """A metric that is the mean of `row_scores`. Subclasses give its confidence intervals."""
 
     is_row_mean: bool = True
 
@@ -43,13 +43,17 @@ class RowMean(BaseMetric):
         return self.row_scores(y_true, predictions).mean()
 
     def weighted(self, y_true: EncodedLabels, predictions: Predictions) -> Scorer:
-        scores = self.row_scores(y_true, predictions)
-        return lambda weights: divide(scores @ weights, weights.sum(axis=0))
+        return weighted_mean(self.row_scores(y_true, predictions))
 
     def independent_interval(
         self, y_true: EncodedLabels, predictions: Predictions, score: float
     ) -> ConfidenceInterval | None:
         return self.grouped_interval(y_true, predictions, score, Clusters())
+
+
+@dataclass(frozen=True)
+class RowMean(MeanOverRows):
+    """The mean of any score for each row, with a padded interval that suits the score's bounds."""
 
     def grouped_interval(
         self, y_true: EncodedLabels, predictions: Predictions, score: float, groups: Clusters

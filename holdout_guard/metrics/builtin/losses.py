@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from holdout_guard.metrics.metric import BaseMetric, EncodedLabels
+from holdout_guard.metrics.metric import EncodedLabels
 from holdout_guard.metrics.predictions import Predictions
+from holdout_guard.metrics.row_means import MeanOverRows
 from holdout_guard.metrics.uncertainty import intervals
 from holdout_guard.metrics.uncertainty.intervals import TAIL, ConfidenceInterval, widest
 from holdout_guard.metrics.uncertainty.resampling import (
@@ -27,27 +28,15 @@ _EPSILON = float(np.finfo(np.float64).eps)
 
 
 @dataclass(frozen=True)
-class Loss(BaseMetric):
+class Loss(MeanOverRows):
     """The mean over rows of a loss that has no upper bound."""
 
     greater_is_better: bool = False
     bounds: ConfidenceInterval = (0.0, math.inf)
-    is_row_mean: bool = True
 
     @abstractmethod
     def losses(self, y_true: EncodedLabels, predictions: Predictions) -> Floats:
         """Return each row's loss."""
-
-    def compute(self, y_true: EncodedLabels, predictions: Predictions) -> Any:
-        return self.losses(y_true, predictions).mean()
-
-    def weighted(self, y_true: EncodedLabels, predictions: Predictions) -> Scorer:
-        return weighted_mean(self.losses(y_true, predictions))
-
-    def independent_interval(
-        self, y_true: EncodedLabels, predictions: Predictions, score: float
-    ) -> ConfidenceInterval | None:
-        return self.grouped_interval(y_true, predictions, score, Clusters())
 
     def grouped_interval(
         self, y_true: EncodedLabels, predictions: Predictions, score: float, groups: Clusters
