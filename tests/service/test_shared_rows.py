@@ -1,5 +1,6 @@
 """A seal knows its rows in every study of the ledger, and unrelated tables stay unrelated."""
 
+import json
 import warnings
 from pathlib import Path
 
@@ -67,6 +68,22 @@ def test_a_clone_cannot_give_viewed_rows_a_larger_budget():
     Path(".guard/ledger.db").unlink()
     with pytest.raises(hg.SealConflict, match="viewed under the policy once"):
         hg.seal("a", table(800, 1), "y", key="id", policy="counted")
+
+
+def test_a_look_without_an_author_does_not_lift_the_limit_of_the_others(project):
+    test = hg.seal("a", table(800, 1), "y", key="id", max_looks=2).test
+    guess(test, 0)
+    guess(test, 1)
+    Path(".guard/ledger.db").unlink()
+    for file in (Path(".guard/witness.jsonl"), project.parent / "state/witness.jsonl"):
+        lines = [json.loads(line) for line in file.read_text().splitlines()]
+        first_look = next(line["token"] for line in lines if "token" in line)
+        for line in lines:
+            if line.get("token") == first_look:
+                del line["who"]
+        file.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    with pytest.raises(hg.SealConflict, match="viewed under the policy counted"):
+        hg.seal("a", table(800, 1), "y", key="id", max_looks=5)
 
 
 def test_a_keyed_test_set_keeps_its_looks_with_rescaled_features():

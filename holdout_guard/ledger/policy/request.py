@@ -133,8 +133,8 @@ def _require_no_larger_budget(history: History, state: HoldoutState, wanted: Pol
     of earlier releases name no author and no policy, so their looks set no limit.
     """
     viewed = views(history, state)
-    looks = [each for each in viewed.indirect if each.looks and each.spends_budget]
-    if not viewed.spent or not looks or not all(each.who for each in looks):
+    looks = [each for each in viewed.indirect if each.looks and each.spends_budget and each.who]
+    if not viewed.spent or not looks:
         return
     holdouts = [history.holdouts.get(each.rows, state) for each in looks]
     policy = max((each.policy for each in (state, *holdouts)), key=_looks_allowed)
