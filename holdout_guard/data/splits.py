@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from holdout_guard.data.fingerprints import value_hashes
 from holdout_guard.data.sources.cells import mix
@@ -63,6 +62,8 @@ def clusters_of(*memberships: NDArray[Any]) -> NDArray[np.int64]:
     codes = [pd.factorize(membership)[0] for membership in memberships]
     if len(codes) == 1:
         return np.asarray(codes[0], dtype=np.int64)
+    from scipy.sparse.csgraph import connected_components
+
     first, second = codes[0], codes[1] + codes[0].max() + 1
     nodes = second.max() + 1
     links = sparse.coo_array((np.ones(len(first)), (first, second)), shape=(nodes, nodes))

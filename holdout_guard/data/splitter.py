@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn import model_selection
 
 from holdout_guard.data.matching import duplicate_sets, infer_recoding, same_order
 from holdout_guard.data.sources import containers
@@ -121,6 +120,8 @@ class Splitter:
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Fold]:
         """Yield the positions to fit on and to validate on, for each fold. `groups` is ignored."""
+        from sklearn import model_selection
+
         structure = self._structure.of(X, y)
         if structure.time is not None:
             return self._folds_in_time(structure.time, structure.clusters)
@@ -171,6 +172,8 @@ class Splitter:
 
         Rows of a group that appears in the validation period are left out of the fit.
         """
+        from sklearn import model_selection
+
         moments, position = np.unique(time, return_inverse=True)
         if len(moments) <= self.n_splits:
             raise BadInput(

@@ -21,7 +21,7 @@ from holdout_guard.ledger.metric_names import recorded_name
 from holdout_guard.ledger.records import Columns
 from holdout_guard.metrics import probe
 from holdout_guard.metrics.custom import CustomMetric
-from holdout_guard.metrics.definition import MadeScorer, Metric, as_metric, require_weighable
+from holdout_guard.metrics.definition import Metric, as_metric, is_made_scorer, require_weighable
 from holdout_guard.metrics.predictions import Predictions, RowPredictions
 from holdout_guard.metrics.tasks import Multiclass, Task
 from holdout_guard.service.backend import MetricFunction, ModelPredictions
@@ -232,7 +232,7 @@ class PredictionsBuilder:
             )
         listed = isinstance(metrics, list | tuple | set)
         given = metrics if listed else [] if metrics is None else [metrics]
-        if not all(isinstance(each, str | Metric | MadeScorer) for each in given):
+        if not all(isinstance(each, str | Metric) or is_made_scorer(each) for each in given):
             raise BadInput(
                 "metrics must be names of metrics, scorers or Metrics, or "
                 '{"name": fn(y_true, y_pred)}.'
@@ -267,7 +267,7 @@ class PredictionsBuilder:
         if name in self.task.known_metrics:
             whose = "a built-in" if self.task.offers(name) else "the study's"
             raise BadInput(f"{name!r} is {whose} metric. Give your function another name.")
-        metric = as_metric(given) if isinstance(given, Metric | MadeScorer) else given
+        metric = as_metric(given) if isinstance(given, Metric) or is_made_scorer(given) else given
         if self.task.rules.weights is not None:
             require_weighable(
                 metric

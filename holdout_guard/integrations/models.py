@@ -18,7 +18,6 @@ from holdout_guard.integrations.framework import (
     TotalWeight,
 )
 from holdout_guard.integrations.registry import framework_of
-from holdout_guard.integrations.scikit_learn import ScikitLearn
 from holdout_guard.ledger.records import Model
 from holdout_guard.metrics.predictions import Predictions
 from holdout_guard.metrics.tasks import Multiclass, Task
@@ -33,6 +32,8 @@ def is_model(given: Any) -> bool:
 
 def _framework(model: Any) -> Framework:
     """Return the model's framework. A transformer, which predicts nothing, is scikit-learn's."""
+    from holdout_guard.integrations.scikit_learn import ScikitLearn
+
     return framework_of(model) or ScikitLearn()
 
 

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from sklearn.compose import ColumnTransformer
-from sklearn.frozen import FrozenEstimator
 
 
 def best_estimator(estimator: Any) -> Any:
@@ -39,6 +37,8 @@ def fitted_components(model: Any) -> list[Any]:
 
 def frozen_components(estimator: Any) -> list[Any]:
     """Return the fitted models in an estimator that `FrozenEstimator` keeps from being refitted."""
+    from sklearn.frozen import FrozenEstimator
+
     components = (estimator, *estimator.get_params(deep=True).values())
     return [each.estimator for each in components if isinstance(each, FrozenEstimator)]
 
@@ -55,6 +55,8 @@ def columns_used(estimator: Any, names: Sequence[Any]) -> tuple[str, ...]:
 
 def _selected_names(step: Any) -> set[str] | None:
     """Return the only columns that a step reads, or None if they are not listed by name."""
+    from sklearn.compose import ColumnTransformer
+
     if not isinstance(step, ColumnTransformer) or step.remainder != "drop":
         return None
     selected: set[str] = set()

@@ -187,12 +187,44 @@ class RunRecord:
 
 
 @dataclass(frozen=True)
+class _Differences:
+    """The parameters in which the watched runs of one split and one class of model differ."""
+
+    first_values: dict[str, Any]
+    differing: tuple[str, ...]
+
+    def including(self, runs: Iterable[RunRecord]) -> "_Differences":
+        """Return the differences with these further runs taken into account."""
+        first_values, differing = dict(self.first_values), dict.fromkeys(self.differing)
+        for run in runs:
+            for key, value in run.params.items():
+                if first_values.setdefault(key, value) != value:
+                    differing[key] = None
+        return _Differences(first_values, tuple(differing))
+
+    def label(self, run: RunRecord, model: str) -> str:
+        """Return a label such as `SVC(kernel=rbf)`, with up to three of the differing parameters.
+
+        Values of over 24 characters are left out. The label is empty if no parameter is left.
+        """
+        values = ((k, parameters.restore(run.params[k])) for k in self.differing if k in run.params)
+        short = (pair for pair in values if len(str(pair[1])) <= _LONGEST_VALUE)
+        shown = [f"{key.rpartition('__')[2]}={value}" for key, value in short]
+        return f"{model}({', '.join(shown[:_PARAMETERS_IN_LABEL])})" if shown else ""
+
+
+_DifferencesByKind = dict[tuple[str, str], _Differences]
+
+
+@dataclass(frozen=True)
 class RunBook:
     """One study's runs by id. A snapshot, like `History`."""
 
     runs: dict[int, RunRecord] = field(default_factory=dict)
     reader: str | None = None
     """The name of the API token that reads. Of runs with one name, `find` prefers its own."""
+    _differences: _DifferencesByKind = field(default_factory=dict, compare=False, repr=False)
+    """What the labels of watched runs were made from. It is worked out anew where it is missing."""
 
     def after(self, entries: Iterable[ev.LogRecord]) -> "RunBook":
         """Return a new snapshot with these run events applied."""
@@ -201,15 +233,16 @@ class RunBook:
             assert entry.run is not None
             runs[entry.run] = run_after(runs.get(entry.run), entry)
             changed.add(entry.run)
-        if kinds := {_watched_kind(runs[id_]) for id_ in changed} - {None}:
-            runs |= _labelled(runs.values(), kinds)
+        are_all_new = not any(id_ in self.runs for id_ in changed)
+        differences = dict(self._differences) if are_all_new else {}
+        _label(runs, [runs[id_] for id_ in sorted(changed)], differences)
         runs |= _with_stated_directions(runs, changed)
         book = RunBook(runs)
         for run in [run for run in runs.values() if run.notes]:
             # Lists leave out repeats, so the first run gets their notes too.
             first = runs[book.first_of(run.id).id]
             runs[first.id] = replace(first, notes=tuple(dict.fromkeys(first.notes + run.notes)))
-        book = RunBook(runs, self.reader)
+        book = RunBook(runs, self.reader, differences)
         return book._with_repeats_withdrawn() if any(r.withdrawal for r in runs.values()) else book
 
     def made_by(self, session: str) -> list[RunRecord]:
@@ -286,8 +319,7 @@ class RunBook:
             usable = run.completed and not run.withdrawal
             return bool(run.cv), max(likeness, default=(False, False)), usable
 
-        on_split = (run for run in self.runs.values() if run.started.split == split)
-        alike = [run for run in on_split if run.model == model or run.checkpoint_of(model)]
+        alike = [run for run in self._by_model.get(model, ()) if run.started.split == split]
         best = max(map(match_quality, alike), default=None)
         matching = [run for run in alike if match_quality(run) == best]
         ways = {(_sorted(r.fit_params), _is_rival(r, matching[-1]) and r.name): r for r in matching}
@@ -324,6 +356,17 @@ class RunBook:
         return RunBook(self.runs | withdrawn, self.reader)
 
     @cached_property
+    def _by_model(self) -> dict[Model | None, list[RunRecord]]:
+        """The runs of each model, and those that validated it as a checkpoint, oldest first."""
+        found: dict[Model | None, list[RunRecord]] = {}
+        for run in self.runs.values():
+            found.setdefault(run.model, []).append(run)
+            if run.checkpoints:
+                for model in {each.checkpoint for each in run.checkpoints} - {run.model}:
+                    found.setdefault(model, []).append(run)
+        return found
+
+    @cached_property
     def _repeats(self) -> dict[int, RunRecord]:
         return _first_times(list(self.runs.values()))
 
@@ -349,33 +392,26 @@ def _watched_kind(run: RunRecord) -> tuple[str, str] | None:
     return (started.split, run.model.name) if watched and run.model else None
 
 
-def _labelled(runs: Iterable[RunRecord], kinds: Collection[object]) -> dict[int, RunRecord]:
-    """Return, by id, the watched runs of these kinds whose label changes, with the new label.
+def _label(runs: dict[int, RunRecord], new: Iterable[RunRecord], known: _DifferencesByKind) -> None:
+    """Update the labels in `runs`, and the differences in `known`, for these new or changed runs.
 
-    A label such as `SVC(kernel=rbf)` lists up to three parameters in which the runs of one kind
-    differ. Values of over 24 characters are left out.
+    Only the new runs are labelled, unless their kind is not in `known` or they differ in a further
+    parameter. So a script's thousandth run costs no more than its tenth.
     """
     groups: dict[tuple[str, str], list[RunRecord]] = {}
-    for run in runs:
-        if (kind := _watched_kind(run)) and kind in kinds:
+    for run in new:
+        if kind := _watched_kind(run):
             groups.setdefault(kind, []).append(run)
-    relabelled = {}
-    for (_, model), group in groups.items():
-        first: dict[str, Any] = {}
-        differing = {
-            key: None
-            for run in group
-            for key, value in run.params.items()
-            if first.setdefault(key, value) != value
-        }
+    for kind, group in groups.items():
+        before = known.get(kind)
+        after = (before or _Differences({}, ())).including(group)
+        if before is None or after.differing != before.differing:
+            group = [run for run in runs.values() if _watched_kind(run) == kind]
+            after = _Differences({}, ()).including(group)
+        known[kind] = after
         for run in group:
-            values = ((k, parameters.restore(run.params[k])) for k in differing if k in run.params)
-            short = (pair for pair in values if len(str(pair[1])) <= _LONGEST_VALUE)
-            shown = [f"{key.rpartition('__')[2]}={value}" for key, value in short]
-            label = f"{model}({', '.join(shown[:_PARAMETERS_IN_LABEL])})" if shown else ""
-            if label != run.label:
-                relabelled[run.id] = replace(run, label=label)
-    return relabelled
+            if (label := after.label(run, model=kind[1])) != run.label:
+                runs[run.id] = replace(run, label=label)
 
 
 def run_after(run: RunRecord | None, entry: ev.LogRecord) -> RunRecord:

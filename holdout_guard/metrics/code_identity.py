@@ -29,7 +29,7 @@ import pandas as pd
 from holdout_guard.ledger.parameters import digest
 from holdout_guard.ledger.records import CodeIdentity
 from holdout_guard.metrics import outer_variables
-from holdout_guard.metrics.definition import MadeScorer, ScorerFunction
+from holdout_guard.metrics.definition import ScorerFunction, is_made_scorer
 
 _PLAIN = (str, bytes, numbers.Number, PurePath, enum.Enum, range, slice, re.Pattern, np.dtype)
 _TIMES = (datetime.date, datetime.time, datetime.timedelta)
@@ -103,7 +103,7 @@ class _Reader:
         """Describe a function, class, module or instance. Raise `Opaque` for a library's object."""
         if isinstance(value, ScorerFunction):
             return self.describe(value.scorer)
-        if isinstance(value, MadeScorer):
+        if is_made_scorer(value):
             return self.describe([value._score_func, value._kwargs])
         if isinstance(value, functools.partial):
             return self.describe([value.func, value.args, value.keywords])

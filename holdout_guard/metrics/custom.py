@@ -10,15 +10,14 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import optimize
-from sklearn import config_context
 
 from holdout_guard.errors import BadInput, Either
 from holdout_guard.ledger.records import MetricSpec, ScoringRules
 from holdout_guard.metrics import unseen_rows
 from holdout_guard.metrics.definition import ScorerFunction
-from holdout_guard.metrics.metric import BaseMetric, EncodedLabels
+from holdout_guard.metrics.metric import BaseMetric, EncodedLabels, without_parameter_validation
 from holdout_guard.metrics.predictions import Predictions
 from holdout_guard.metrics.row_means import RowMean, mean_interval
 from holdout_guard.metrics.uncertainty import coverage, intervals
@@ -130,7 +129,7 @@ class CustomMetric(BaseMetric):
         around = grid[max(at - 1, 0)], grid[min(at + 1, len(grid) - 1)]
         options = {"xatol": 1e-4 * (around[1] - around[0]), "maxiter": 25}
         with np.errstate(invalid="ignore"):
-            refined = optimize.minimize_scalar(loss, bounds=around, options=options).x
+            refined = scipy.optimize.minimize_scalar(loss, bounds=around, options=options).x
         return float(min((mean, grid[at], refined), key=loss))
 
     def require_stable_score(self, y_true: EncodedLabels, predictions: Predictions) -> None:
@@ -218,7 +217,7 @@ class FunctionMetric(CustomMetric):
         positions = np.arange(len(y_true))
 
         def score(weights: Floats) -> Floats:
-            with warnings.catch_warnings(), config_context(skip_parameter_validation=True):
+            with warnings.catch_warnings(), without_parameter_validation():
                 warnings.simplefilter("ignore")
                 if (weights % 1 == 0).all():
                     return np.array(
@@ -293,7 +292,7 @@ class FunctionMetric(CustomMetric):
         unseen, rows = self._unseen_rows(y_true, predictions), len(y_true)
         pairs = zip(self.arguments(y_true, predictions), self.arguments(*unseen), strict=True)
         labels, y_pred = (np.concatenate(pair) for pair in pairs)
-        with warnings.catch_warnings(), config_context(skip_parameter_validation=True):
+        with warnings.catch_warnings(), without_parameter_validation():
             warnings.simplefilter("ignore")
             samples = (np.append(np.arange(rows), extra) for extra in range(rows, len(labels)))
             scores = np.array([self._on_rows(labels, y_pred, None, each) for each in samples])

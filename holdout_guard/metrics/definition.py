@@ -5,25 +5,32 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from functools import cache, partial
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.metrics import get_scorer, get_scorer_names, r2_score
 
 from holdout_guard.errors import BadInput, checked_text
 from holdout_guard.ledger.metric_names import known_direction, recorded_name, suggests_loss
 from holdout_guard.ledger.records import MetricSpec
 from holdout_guard.metrics.builtin import BUILT_IN
 
-MadeScorer = type(get_scorer("accuracy"))
-"""The type that `make_scorer` returns.
 
-Its attributes are private to scikit-learn.
+def is_made_scorer(given: Any) -> bool:
+    """Return whether this is what scikit-learn's `make_scorer` returns.
 
-They are read without a default, so that a change in scikit-learn raises an error.
-"""
+    Such a scorer's attributes are private to scikit-learn. They are read without a default, so that
+    a change in scikit-learn raises an error.
+    """
+    return isinstance(given, _made_scorer_type())
+
+
+@cache
+def _made_scorer_type() -> type:
+    from sklearn.metrics import get_scorer
+
+    return type(get_scorer("accuracy"))
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Metric:
         checked_text("A metric's name", self.name)
         if self.name in BUILT_IN or recorded_name(self.name) != self.name:
             raise BadInput(f"{self.name!r} is a built-in metric's name. Give yours another.")
-        if not callable(self.function) or isinstance(self.function, MadeScorer):
+        if not callable(self.function) or is_made_scorer(self.function):
             raise BadInput(
                 f"The function of {self.name} must take (y_true, y_pred). A scorer needs no "
                 "Metric: pass it as it is."
@@ -81,6 +88,8 @@ class ScorerFunction:
     @classmethod
     def named(cls, name: str) -> "ScorerFunction":
         """Return the function of one of scikit-learn's named scorers, such as "neg_log_loss"."""
+        from sklearn.metrics import get_scorer
+
         return cls(get_scorer(name), name)
 
     def __call__(self, y_true: Any, y_pred: Any, **options: Any) -> Any:
@@ -97,6 +106,8 @@ class ScorerFunction:
     @property
     def is_for_regression(self) -> bool:
         """Whether the function is one of scikit-learn's regression metrics."""
+        from sklearn.metrics import r2_score
+
         return inspect.getmodule(self.scorer._score_func) is inspect.getmodule(r2_score)
 
     def accepts(self, parameter: str) -> bool:
@@ -114,11 +125,13 @@ def as_metric(given: Any) -> Metric | str:
     if isinstance(given, Metric):
         return given
     if isinstance(given, str):
+        from sklearn.metrics import get_scorer_names
+
         names = [name for name in (given, f"neg_{given}") if name in get_scorer_names()]
         if not names or recorded_name(given) in BUILT_IN:
             return given
         return _of_scorer(recorded_name(given), ScorerFunction.named(names[0]))
-    if not isinstance(given, MadeScorer):
+    if not is_made_scorer(given):
         raise BadInput(
             f"A metric must be a metric's name, a scorer or a Metric, not {type(given).__name__}. "
             'Wrap a function: hg.Metric("name", function, greater_is_better=True).'

@@ -3,12 +3,12 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn import config_context
 
 from holdout_guard.ledger.records import Interval, ScoringRules
 from holdout_guard.metrics.predictions import Predictions
@@ -138,7 +138,7 @@ class BaseMetric(ABC):
         """
         if predictions.repeats:
             return float(np.mean(self.repeat_values(y_true, predictions)))
-        with warnings.catch_warnings(), config_context(skip_parameter_validation=True):
+        with warnings.catch_warnings(), without_parameter_validation():
             warnings.simplefilter("ignore")
             compute = self.compute if predictions.weights is None else self.compute_with_weights
             return float(compute(y_true, predictions))
@@ -347,3 +347,11 @@ class BaseMetric(ABC):
     def discordant_rows(self, y_true: EncodedLabels, one: Predictions, other: Predictions) -> int:
         """Return the number of rows on which two models differ in a way that affects the metric."""
         return int((one.values != other.values).reshape(len(y_true), -1).any(axis=1).sum())
+
+
+def without_parameter_validation() -> AbstractContextManager[None]:
+    """Return a block in which scikit-learn skips the slow checks of its functions' parameters."""
+    from sklearn import config_context
+
+    block: AbstractContextManager[None] = config_context(skip_parameter_validation=True)
+    return block

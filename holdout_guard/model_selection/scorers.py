@@ -12,7 +12,7 @@ from holdout_guard.ledger.metric_names import (
     recorded_name,
     suggests_loss,
 )
-from holdout_guard.metrics.definition import MadeScorer, ScorerFunction
+from holdout_guard.metrics.definition import ScorerFunction, is_made_scorer
 from holdout_guard.metrics.tasks import Task
 
 
@@ -51,7 +51,7 @@ def facts_of(scorer: Any, task: Task) -> ScorerFacts:
         scorer = get_scorer(scorer)
     else:
         name = getattr(_function_of(scorer), "__name__", "score").replace("<lambda>", "score")
-    if not isinstance(scorer, MadeScorer):
+    if not is_made_scorer(scorer):
         return ScorerFacts(recorded_name(name), False, None)
     return ScorerFacts(recorded_name(name), scorer._sign < 0, _equal_metric(scorer, task))
 
@@ -93,7 +93,7 @@ def warn_of_renaming(name: str, task: Task) -> None:
 
 
 def _function_of(scorer: Any) -> Any:
-    return scorer._score_func if isinstance(scorer, MadeScorer) else scorer
+    return scorer._score_func if is_made_scorer(scorer) else scorer
 
 
 def _equal_metric(scorer: Any, task: Task) -> str | None:

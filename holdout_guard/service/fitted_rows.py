@@ -27,11 +27,13 @@ class FitCheck:
     """True if there is a model, but the number of rows that it was fitted on is unknown."""
 
 
-def check_fit(study: SealedStudy, holdout: str, predictions: ModelPredictions | None) -> FitCheck:
+def check_fit(
+    study: SealedStudy, view: HoldoutView, predictions: ModelPredictions | None
+) -> FitCheck:
     """Compare the rows that a model and its baseline were fitted on with the study's sizes."""
     if predictions is None or (predictions.model is None and not any(predictions.baseline_seen)):
         return FitCheck()
-    sizes, version = _KnownSizes(study, study.view(holdout)), study.sealed.version
+    sizes, version = _KnownSizes(study, view), study.sealed.version
     rows = sizes.as_rows(predictions.rows_seen, predictions.weight_seen)
     return FitCheck(
         excess_rows=sizes.added_by_refit(predictions) if rows is None else sizes.excess(rows),

@@ -81,10 +81,10 @@ def take_look(study: SealedStudy, holdout: str, request: LookRequest) -> LookOut
 def record_look(study: SealedStudy, holdout: str, request: LookRequest) -> RecordedLook:
     """Commit a look or a replay, or else commit the refusal and raise it. No label is read."""
     scale = study.training.prediction_scale if request.submission else 0.0
-    fit = check_fit(study, holdout, request.submission)
     with study.write() as writer:
         if KINDS[request.kind].policy != "never":
             writer.record_witnessed_looks()
+        fit = check_fit(study, study.view(holdout, writer.history()), request.submission)
         recorder = LookRecorder(study, holdout, writer, scale, fit)
         outcome = recorder.record(request)
         view = study.view(holdout, writer.history())

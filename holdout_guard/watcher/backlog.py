@@ -10,7 +10,6 @@ from holdout_guard.data.lookup import Positions, Sample
 from holdout_guard.errors import BadInput, warn
 from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.records import Model, Use
-from holdout_guard.model_selection.cv_import import CvReader
 from holdout_guard.service.watched.observed import HoldoutRows, StudyLink
 from holdout_guard.watcher.observations import Predicts, Runs
 from holdout_guard.watcher.preprocessing import FirstRows
@@ -89,6 +88,8 @@ class Backlog:
     def record_runs(self, link: StudyLink) -> None:
         """Record the waiting cross-validations as runs. Warn of any whose scores cannot be read."""
         while self.runs:
+            from holdout_guard.model_selection.cv_import import CvReader
+
             runs, same_target = self.runs.pop(0)
             try:
                 records = runs(CvReader(*link.training()))

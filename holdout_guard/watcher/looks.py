@@ -214,6 +214,16 @@ class _TakenLook:
     metrics: list[str] = field(default_factory=list)
     """The names of the metrics that the script computed."""
 
+    def lacks_part_of(self, submission: ModelPredictions) -> bool:
+        """Return whether the submission has a kind of prediction that this look can still take."""
+        old, new = self.predictions, submission.predicted.predictions
+        return (
+            old is None
+            or (not submission.labels_implied and self.open_to_labels)
+            or (new.proba is not None and old.proba is None)
+            or (new.decision_values is not None and old.decision_values is None)
+        )
+
 
 @dataclass(eq=False)
 class _ModelLooks:
@@ -340,10 +350,13 @@ class LookCounter:
         copied = (
             taken
             for taken in self._looks
-            if output.owners & taken.owners and taken.predictions
+            if taken.predictions and taken.lacks_part_of(submission)
+            if output.owners & taken.owners
             if np.array_equal(taken.predictions.values, new.values)
         )
         for taken in (*seen.looks, *copied):
+            if not taken.lacks_part_of(submission):
+                continue
             old = taken.predictions
             if old is None:
                 whole = new
@@ -351,10 +364,8 @@ class LookCounter:
                 whole = replace(old, values=new.values)
             elif new.proba is not None and old.proba is None:
                 whole = replace(old, proba=new.proba)
-            elif new.decision_values is not None and old.decision_values is None:
-                whole = replace(old, decision_values=new.decision_values)
             else:
-                continue
+                whole = replace(old, decision_values=new.decision_values)
             if taken.editable:
                 kept = replace(submission.predicted, predictions=whole)
                 request = LookRequest(

@@ -1,5 +1,6 @@
 """Follows a script's observations: which model learnt from which rows, and what was scored."""
 
+import sys
 import weakref
 from collections import deque
 from collections.abc import Hashable
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from holdout_guard import run as runs_api
 from holdout_guard.data.fingerprints import row_fingerprints
 from holdout_guard.data.lookup import Positions, Sample, array_of, equal, labels_of
 from holdout_guard.errors import HoldoutSpent
@@ -23,7 +23,6 @@ from holdout_guard.ledger.records import Model, Use
 from holdout_guard.ledger.storage.location import Place
 from holdout_guard.service.backend import LookRequest
 from holdout_guard.service.watched.observed import ObservedLedger, SealedTable
-from holdout_guard.study import Study
 from holdout_guard.watcher import observations as obs
 from holdout_guard.watcher.backlog import Learning
 from holdout_guard.watcher.fitted_models import (
@@ -104,8 +103,7 @@ class ScriptTracker:
                     self._score(seen, call)
                 case obs.Training():
                     self._has_trained = True
-                    values = (each for scope in scopes(call.script_frames) for _, each in scope)
-                    self._has_study |= any(issubclass(type(each), Study) for each in values)
+                    self._has_study |= _has_own_study(call)
                     self._networks.trained(seen, self._time)
                 case obs.NetworkEvaluation():
                     self._networks.evaluated(seen, call, self._time)
@@ -217,7 +215,7 @@ class ScriptTracker:
         model = identify(seen.model, seen.description)
         self._has_validated |= use == "cv"
         # Within `study.run` the script keeps the record itself, with `log_cv`.
-        runs = None if runs_api.is_enclosed() else seen.runs
+        runs = None if _is_within_own_run() else seen.runs
         works = [Learning(use, model, sample, self._time, runs, seen.predicts)]
         if isinstance(seen, obs.CrossValidation) or seen.stopped_early:
             samples = (self._sample(X, y) for X, y in seen.eval_sets)
@@ -490,6 +488,25 @@ class ScriptTracker:
     def _sample(self, X: Any, y: Any) -> Sample:
         """Return X and y as a sample, with the form that X had before any transformer."""
         return Sample.of(y, *self._models.forms(X))
+
+
+def _has_own_study(call: Call) -> bool:
+    """Return whether a variable of the script is a `Study`. Without the import, none can be."""
+    if "holdout_guard.study" not in sys.modules:
+        return False
+    from holdout_guard.study import Study
+
+    values = (each for scope in scopes(call.script_frames) for _, each in scope)
+    return any(issubclass(type(each), Study) for each in values)
+
+
+def _is_within_own_run() -> bool:
+    """Return whether the script is within `with study.run(...)`, which takes that import."""
+    if "holdout_guard.run" not in sys.modules:
+        return False
+    from holdout_guard.run import is_enclosed
+
+    return is_enclosed()
 
 
 def _lines(call: Call) -> Hashable:

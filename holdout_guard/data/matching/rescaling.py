@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from holdout_guard.data.matching.recoding import longest_nondecreasing_subsequence
 from holdout_guard.data.sources import containers
@@ -155,7 +155,8 @@ def _pair_neighbours(columns: list[tuple[Numbers, Numbers]]) -> Pairs | None:
     """
     ranked = [_common_ranks(*both) for both in columns]
     old_values, new_values = (np.column_stack([both[each] for both in ranked]) for each in (0, 1))
-    tree, tried = KDTree(old_values), np.array(spread(len(new_values), _ROWS_TRIED))
+    tree = scipy.spatial.KDTree(old_values)
+    tried = np.array(spread(len(new_values), _ROWS_TRIED))
     moved, closest = new_values[tried], max(_FEWEST_PAIRS, len(tried) // 4)
     for _ in range(_ROUNDS):
         distance, nearest = tree.query(moved)

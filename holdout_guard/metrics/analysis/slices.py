@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy import special, stats
+from scipy import special
 
 from holdout_guard.data.sources import containers
 from holdout_guard.errors import Argument, BadInput, suggest
@@ -143,7 +144,7 @@ def _p_value(
         return None
     hits = metric.unweighted_hits(y_true, predictions)
     if hits is not None and clusters.independent:  # Fisher's exact test.
-        return float(stats.hypergeom.cdf(hits[rows].sum(), len(hits), hits.sum(), len(rows)))
+        return float(scipy.stats.hypergeom.cdf(hits[rows].sum(), len(hits), hits.sum(), len(rows)))
     is_total, gap, half_widths = metric.is_total(y_true, predictions), 0.0, []
     for positions, towards in ((rows, metric.sign), (others, -metric.sign)):
         sample = y_true[positions], predictions.take(positions)

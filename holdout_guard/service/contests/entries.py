@@ -33,7 +33,7 @@ def submit(study: SealedStudy, holdout: str, request: LookRequest) -> bool:
     """
     assert request.submission is not None
     scale = study.training.prediction_scale
-    fit = check_fit(study, holdout, request.submission)
+    fit = check_fit(study, study.view(holdout), request.submission)
     with study.write() as writer:
         view = study.view(holdout, writer.history())
         own = [entry for entry in view.state.entries if entry.who == writer.who]
