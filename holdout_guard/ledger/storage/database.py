@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path, PurePath
 
 from sqlalchemy import Connection, Engine, NullPool, create_engine
@@ -169,9 +170,16 @@ class Database(ABC):
         """Return the `LedgerError` that describes a driver's error to the user."""
 
 
-@functools.lru_cache(maxsize=16)  # An engine keeps the statements that it has compiled.
-def _sqlite_engine(uri: str) -> Engine:
+_uri_to_open: ContextVar[str] = ContextVar("uri_to_open")
+"""The file that the SQLite engine opens next in this thread."""
+
+
+@functools.cache
+def _sqlite_engine() -> Engine:
+    """Return the one engine for all files, so that each statement is compiled once in a process."""
+
     def connect() -> sqlite3.Connection:
+        uri = _uri_to_open.get()
         return sqlite3.connect(uri, uri=True, timeout=LOCK_TIMEOUT, isolation_level=None)
 
     return create_engine("sqlite://", creator=connect, poolclass=NullPool)
@@ -190,9 +198,11 @@ class _Sqlite(Database):
     def __init__(self, path: Path, create: bool) -> None:
         self._path, self._creates = path, create
         # Without "c" a ledger that was deleted is an error, never a new and empty file.
-        self._engine = _sqlite_engine(sqlite_uri(path, "rwc" if create else "rw"))
+        self._uri = sqlite_uri(path, "rwc" if create else "rw")
+        self._engine = _sqlite_engine()
 
     def _connect(self) -> Connection:
+        _uri_to_open.set(self._uri)
         connection = super()._connect()
         if self._creates:
             # SQLite makes the file, since closing a handle of our own would drop this process's
