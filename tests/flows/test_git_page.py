@@ -2,9 +2,12 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
+
+from tests.processes import run_python
 
 PAGE = (Path(__file__).parents[2] / "docs/git.md").read_text(encoding="utf-8")
 FAILURES = ("HoldoutSpent", "FAIL")
@@ -17,9 +20,10 @@ def run(command, folder, **variables):
     identity = {f"GIT_{role}_NAME": who for role in ("AUTHOR", "COMMITTER")}
     identity |= {f"GIT_{role}_EMAIL": f"{who}@example.com" for role in ("AUTHOR", "COMMITTER")}
     own = {"GUARD_AUTHOR": who, "GUARD_STATE_DIR": f"{folder}-state"}
-    command = re.sub(r"^guard ", "python -m holdout_guard ", command)
-    command = re.sub(r"^python ", lambda _: f'"{sys.executable}" ', command)
     environment = os.environ | identity | own | variables
+    if command.startswith("python "):
+        return run_python(*shlex.split(command)[1:], cwd=folder, env=environment, check=False)
+    command = re.sub(r"^guard ", lambda _: f'"{sys.executable}" -m holdout_guard ', command)
     return subprocess.run(
         command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
     )

@@ -10,13 +10,14 @@ import pytest
 
 import holdout_guard as hg
 from tests.cases import findings, seal
+from tests.processes import run_python
 
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mlflow")
     script = Path(__file__).with_name("write_stores.py")
-    subprocess.run([sys.executable, script], cwd=folder, check=True, capture_output=True)
+    run_python(script, cwd=folder)
     return folder
 
 

@@ -1,7 +1,6 @@
 import json
 import multiprocessing
 import pickle
-import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -11,6 +10,7 @@ from joblib.externals.loky import get_reusable_executor
 
 import holdout_guard as hg
 from tests.cases import guesses, holdout_of, one_run, seal
+from tests.processes import run_python
 
 pytestmark = pytest.mark.usefixtures("store")
 
@@ -38,7 +38,7 @@ print(json.dumps([outcomes.get(timeout=200) for _ in range(32)]))
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks, to spare 32 imports of scikit-learn")
 def test_of_32_processes_that_race_on_a_new_ledger_one_wins():
-    done = subprocess.run([sys.executable, "-c", RACE], capture_output=True, text=True, check=True)
+    done = run_python("-c", RACE)
     assert sorted(json.loads(done.stdout)) == ["HoldoutSpent"] * 31 + ["won"]
     assert done.stderr == ""
     test = holdout_of(hg.load())

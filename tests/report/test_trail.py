@@ -3,12 +3,12 @@ import io
 import json
 import re
 import subprocess
-import sys
 
 import pytest
 
 import holdout_guard as hg
 from tests.cases import fitted, guesses, people, quietly, seal, tree
+from tests.processes import run_python
 
 pytestmark = pytest.mark.usefixtures("store")
 
@@ -116,7 +116,7 @@ def test_the_script_and_its_commit_are_given(guard, project):
         subprocess.run([*git, *command], check=True)
     commit = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
     seal()
-    subprocess.run([sys.executable, script], check=True)
+    run_python(script)
     look = events(guard)[-1]
     assert (look["script"], look["commit"], look["dirty"]) == (str(script), commit, False)
     assert commit[:12] in guard("audit").stdout

@@ -5,7 +5,7 @@ import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -13,7 +13,15 @@ from urllib3.exceptions import HTTPError
 
 import holdout_guard as hg
 from tests.cases import guesses, people, seal
+from tests.processes import started_python
 from tests.servers import Browser, guard_serve, self_signed_certificate, source_of
+
+
+@contextmanager
+def killable_server():
+    """As `guard_serve`, but with the libraries already imported."""
+    with started_python("-m", "holdout_guard", "serve", "--port", 0) as program:
+        yield program, program.first_line().removeprefix("Serving at ")
 
 
 def look(client, predictions, route="looks", **more):
@@ -31,7 +39,7 @@ def test_thirty_tokens_at_once_get_exactly_their_quotas_and_then_a_private_board
     noise = np.random.default_rng(0).random((30, len(truth)))
     entries = np.where(noise < 0.25, 1 - truth, truth)
     tries = [guesses(owner.test, seed) for seed in range(30 * 6)]
-    with guard_serve() as (_, second):
+    with killable_server() as (_, second):
         urls = [served.url, second]
         with ThreadPoolExecutor(len(tries)) as pool:
             clients = (Browser(urls[n // 30 % 2], tokens[n % 30]) for n in range(len(tries)))
@@ -66,7 +74,7 @@ def test_a_killed_server_loses_no_look_that_it_answered_and_counts_none_twice(st
         assert answered[-1]["looks"] == len(answered)
 
     for _ in range(int(os.environ.get("GUARD_TEST_KILLS", 2))):
-        with guard_serve() as (process, url):
+        with killable_server() as (process, url):
             look_on(url)
             (killer := threading.Timer(chance.uniform(0, 0.3), process.kill)).start()
             with suppress(HTTPError):

@@ -1,8 +1,6 @@
 """Which repeated calls are free: declarations, further metrics, and rounded probabilities."""
 
 import shutil
-import subprocess
-import sys
 from functools import partial, wraps
 
 import numpy as np
@@ -12,6 +10,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import holdout_guard as hg
 from tests.cases import guesses, people, quietly, seal
+from tests.processes import run_python
 
 
 def test_every_declaration_of_a_process_counts_and_a_second_run_adds_none():
@@ -21,7 +20,7 @@ def test_every_declaration_of_a_process_counts_and_a_second_run_adds_none():
     assert test.looks == 5
     script = "import holdout_guard as hg\n"
     script += "for _ in range(6): hg.load().test.declare(looks=1, reason='read the errors')"
-    subprocess.run([sys.executable, "-c", script], check=True)
+    run_python("-c", script)
     assert test.looks == 6
 
 
