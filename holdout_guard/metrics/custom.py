@@ -1,5 +1,6 @@
 """Metrics that call a user's function: on all rows at once, or on each row."""
 
+import hashlib
 import math
 import warnings
 from collections.abc import Callable
@@ -186,11 +187,31 @@ class CustomMetric(BaseMetric):
         return {"labels": sorted(rules.classes)} if is_needed else {}
 
 
+@dataclass(frozen=True, eq=False)
+class _RememberedScores:
+    """One model's scores on batches of resamples, by a digest of each batch's weights."""
+
+    y_true: EncodedLabels
+    predictions: Predictions
+    scores: dict[bytes, Floats] = field(default_factory=dict)
+
+    def of(self, score: Scorer, weights: Floats) -> Floats:
+        """Return `score(weights)`, which is computed only the first time."""
+        digest = hashlib.sha256(weights.tobytes()).digest()
+        if digest not in self.scores:
+            self.scores[digest] = score(weights)
+        return self.scores[digest].copy()
+
+
 @dataclass(frozen=True, kw_only=True)
 class FunctionMetric(CustomMetric):
     """A function of all rows' labels and predictions. It is called again for each resample."""
 
     most_resamples_in_all: float = 4000
+    remembered: _RememberedScores | None = field(default=None, compare=False)
+
+    def remembering(self, y_true: EncodedLabels, predictions: Predictions) -> Self:
+        return replace(self, remembered=_RememberedScores(y_true, predictions))
 
     @property
     def per_row(self) -> BaseMetric:
@@ -225,6 +246,9 @@ class FunctionMetric(CustomMetric):
                     )
                 return _to_first_order(on_rows, weights)
 
+        known = self.remembered
+        if known and known.y_true is y_true and known.predictions is predictions:
+            return partial(known.of, score)
         return score
 
     def independent_interval(

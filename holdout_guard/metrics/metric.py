@@ -90,6 +90,13 @@ class BaseMetric(ABC):
         """Return the value that scikit-learn gives with the rows' weights as `sample_weight`."""
         return self.scorer(y_true, predictions)(np.ones((len(y_true), 1)))[0]
 
+    def remembering(self, y_true: EncodedLabels, predictions: Predictions) -> Self:
+        """Return the metric for several bootstraps of these objects, which share their resamples.
+
+        A metric that is slow on resamples returns a copy that scores each of them once.
+        """
+        return self
+
     def under(self, rules: ScoringRules) -> Self:
         """Return a copy of the metric that scores under these rules."""
         return replace(self, rules=rules)

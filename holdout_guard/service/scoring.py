@@ -364,9 +364,9 @@ class LookScorer:
     def with_checks(self, scores: Scores, look: Look, predicted: RowPredictions) -> Scores:
         """Return the scores with their interval, and with the baseline, duplicate and CV checks."""
         labels = self.labels(look)
-        task, y_true, metric = labels.task, labels.y_true, labels.task.metric()
-        predictions = task.widened(predicted.predictions)
-        advantage = self._against_baseline(look, predicted)
+        y_true, predictions = labels.y_true, labels.task.widened(predicted.predictions)
+        metric = labels.task.metric().remembering(y_true, predictions)
+        advantage = self._against_baseline(look, metric, predictions, predicted.baseline)
         assert look.submission is not None
         if excess := look.submission.baseline_excess_rows:
             warn(
@@ -388,7 +388,7 @@ class LookScorer:
         )
 
     def _against_baseline(
-        self, look: Look, predicted: RowPredictions
+        self, look: Look, metric: BaseMetric, predictions: Predictions, baseline: Predictions | None
     ) -> comparison.Advantage | None:
         """Test a look's model against the user's baseline, or else against constant predictions.
 
@@ -396,8 +396,7 @@ class LookScorer:
         is best on the training rows and the one that is best on the holdout.
         """
         labels, training = self.labels(look), self._study.training
-        task, y_true, metric = labels.task, labels.y_true, labels.task.metric()
-        predictions = task.widened(predicted.predictions)
+        task, y_true = labels.task, labels.y_true
 
         def against(rival: Predictions | None) -> comparison.Advantage | None:
             if rival is None:
@@ -410,21 +409,23 @@ class LookScorer:
                 labels.clusters,
                 look=self.number_of(look),
                 budget=planned_budget(self.view.state, self.view.total_looks),
-                constant=predicted.baseline is None,
+                constant=baseline is None,
             )
 
-        if predicted.baseline or self._study.sealed.version.two_scales:
-            return against(predicted.baseline)
-        found = against(
-            task.baseline_for(training.y_true, len(y_true), metric, training.rows.weights)
-        )
-        if not found or not found.beats:
+        if baseline or self._study.sealed.version.two_scales:
+            return against(baseline)
+        constant = task.baseline_for(training.y_true, len(y_true), metric, training.rows.weights)
+        found = against(constant)
+        if not constant or not found or not found.beats:
             return found
         # The holdout may favour another constant than the training rows do. A model that merely
         # lies near that constant has learnt nothing from its features.
         if comparison.is_constant(predictions):
             return against(predictions)
-        harder = against(task.baseline_for(y_true, len(y_true), metric, predictions.weights))
+        other = task.baseline_for(y_true, len(y_true), metric, predictions.weights)
+        if other and metric.needs == "predictions" and (other.values == constant.values).all():
+            return found
+        harder = against(other)
         return harder if harder and not harder.beats else found
 
     def _cv_check(self, look: Look, labels: _Labels, predictions: Predictions) -> CvCheck | None:

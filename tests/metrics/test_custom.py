@@ -5,6 +5,7 @@ import shutil
 import sys
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 import holdout_guard as hg
+from holdout_guard.metrics.custom import CustomMetric
 from tests.cases import findings, fitted, people, quietly, seal, standing, tree
 
 PAGE = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text(encoding="utf-8")
@@ -90,6 +92,16 @@ def test_a_function_ranks_scores_and_corrects_as_a_built_in_metric_does():
         result.score - other.score
     )
     assert "corrected" in str(study.report()).lower()
+
+
+def test_the_interval_and_the_baseline_test_share_the_functions_scores_on_resamples():
+    study = seal(metric=profit(8))
+    spy = mock.patch.object(CustomMetric, "call", autospec=True, side_effect=CustomMetric.call)
+    with spy as call:
+        study.test.evaluate(fitted(study))
+    assert study.report().to_dict()["verdicts"]["beats_baseline"]
+    # There are 1,000 resamples, for the model and for the constant.
+    assert 2000 < call.call_count < 2100
 
 
 def test_a_function_is_known_by_its_code_and_fixed_by_the_first_look():
