@@ -4,6 +4,8 @@ It decrypts nothing. No event ever changes, so it is read in short transactions 
 hold up no writer.
 """
 
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -26,6 +28,8 @@ from holdout_guard.ledger.upcasting import SIGNS_OF_A_FORMAT
 from holdout_guard.text import counted
 
 _BATCH = 2000
+_SECONDS_OF_A_READ = 0.02
+"""How long one transaction goes on to further blobs. Opening one costs more than a small blob."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,11 @@ class Snapshot:
     def blob(self, digest: Blob) -> Encrypted:
         """Return a blob. Raise `Damaged` if it is missing or does not match its hash."""
         with self.reading() as connection:
-            found = blobs.fetch(connection, self.place, digest)
+            return self.blob_in(connection, digest)
+
+    def blob_in(self, connection: Connection, digest: Blob) -> Encrypted:
+        """Do as `blob`, in a transaction that `reading` has opened."""
+        found = blobs.fetch(connection, self.place, digest)
         if found is None:
             raise damaged(self.place, f"the stored rows {digest[:12]} are missing")
         return found
@@ -230,14 +238,20 @@ def _rows_faults(
     snapshot: Snapshot, needed: dict[Blob, ev.LogRecord], may_be_blank: frozenset[Blob]
 ) -> Iterator[Fault]:
     """Yield a fault for the first needed blob that is missing, altered or wrongly erased."""
-    for digest, entry in needed.items():
-        try:
-            snapshot.blob(digest)
-            if digest in snapshot.blank and digest not in may_be_blank:
-                raise damaged(snapshot.place, f"the stored rows {digest[:12]} were erased")
-        except Damaged as error:
-            yield Fault(entry.seq, f"in event {entry.seq} ({entry.event.KIND}), {error.detail}")
-            return
+    unchecked = deque(needed)
+    try:
+        while unchecked:
+            digest = unchecked[0]
+            with snapshot.reading() as connection:
+                deadline = time.monotonic() + _SECONDS_OF_A_READ
+                while unchecked and time.monotonic() <= deadline:
+                    snapshot.blob_in(connection, digest := unchecked[0])
+                    if digest in snapshot.blank and digest not in may_be_blank:
+                        raise damaged(snapshot.place, f"the stored rows {digest[:12]} were erased")
+                    unchecked.popleft()
+    except Damaged as error:
+        entry = needed[digest]
+        yield Fault(entry.seq, f"in event {entry.seq} ({entry.event.KIND}), {error.detail}")
 
 
 def _blobs_of(event: ev.Event) -> list[Blob]:
