@@ -212,12 +212,12 @@ def _line_between(old_values: Numbers, new_values: Numbers) -> tuple[float, floa
     Lines are tried through pairs of the commonest values of each column, so values must repeat. The
     best line must map 80% of the second column's 100 commonest values onto values of the first.
     """
-    old, new = (
-        pd.Series(v[np.isfinite(v)][: 20 * _ROWS_TRIED]).value_counts()
-        for v in (old_values, new_values)
-    )
-    if min(len(old), len(new)) < 2 or min(old.iloc[1], new.iloc[1]) < 2:
+    finite = [
+        values[np.isfinite(values)][: 20 * _ROWS_TRIED] for values in (old_values, new_values)
+    ]
+    if any((np.unique(values, return_counts=True)[1] > 1).sum() < 2 for values in finite):
         return None
+    old, new = (pd.Series(values).value_counts() for values in finite)
     (a, b), (c, d) = (
         np.array(list(combinations(np.sort(counts.index[:_ANCHORS]), 2))).T for counts in (old, new)
     )
@@ -239,8 +239,11 @@ def _shifted(points: Numbers, sources: Numbers, targets: Numbers) -> Numbers:
     moved = np.empty_like(points)
     for axis in range(points.shape[1]):
         known, image = np.sort(sources[:, axis]), np.sort(targets[:, axis])
-        shift = pd.Series(image - known).groupby(known).median()
-        moved[:, axis] = points[:, axis] + np.interp(points[:, axis], shift.index, shift)
+        # Among equal sources the shifts are in order, so their median is in the middle.
+        levels, first, counts = np.unique(known, return_index=True, return_counts=True)
+        shifts = image - known
+        medians = (shifts[first + (counts - 1) // 2] + shifts[first + counts // 2]) / 2
+        moved[:, axis] = points[:, axis] + np.interp(points[:, axis], levels, medians)
     return moved
 
 

@@ -72,7 +72,7 @@ def lossless_array(vector: Any) -> NDArray[Any]:
             return np.asarray(vector.to_numpy())
         vector = vector.to_list()
     if isinstance(vector, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        series = pd.Series(vector, copy=False)
+        series = vector if isinstance(vector, pd.Series) else pd.Series(vector, copy=False)
         if isinstance(series.dtype, pd.DatetimeTZDtype):
             series = series.dt.tz_convert(None)
         if series.dtype.kind == "f":

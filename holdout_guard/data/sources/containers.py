@@ -190,14 +190,15 @@ def vectors(frame: pd.DataFrame) -> list[Any]:
     In a frame of under 10,000 rows and over 8 columns, plain numeric columns come as arrays,
     because making a Series costs more than most work on so few numbers.
     """
+    if len(frame) >= _FEW_ROWS or frame.shape[1] <= _MANY_COLUMNS:
+        return [column for _, column in frame.items()]
     found: dict[int, Any] = {}
-    if len(frame) < _FEW_ROWS and frame.shape[1] > _MANY_COLUMNS:
-        positions_by_dtype: dict[Any, list[int]] = {}
-        for place, dtype in enumerate(frame.dtypes.tolist()):
-            if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-                positions_by_dtype.setdefault(dtype, []).append(place)
-        for positions in positions_by_dtype.values():
-            found.update(zip(positions, frame.iloc[:, positions].to_numpy().T, strict=True))
+    positions_by_dtype: dict[Any, list[int]] = {}
+    for place, dtype in enumerate(frame.dtypes.tolist()):
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            positions_by_dtype.setdefault(dtype, []).append(place)
+    for positions in positions_by_dtype.values():
+        found.update(zip(positions, frame.iloc[:, positions].to_numpy().T, strict=True))
     return [found[at] if at in found else frame.iloc[:, at] for at in range(frame.shape[1])]
 
 
