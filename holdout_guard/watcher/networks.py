@@ -35,6 +35,11 @@ class NetworkPass:
     request: LookRequest
     time: int
 
+    @property
+    def is_called_test(self) -> bool:
+        """Whether the script's names or its call say that the rows are the test set."""
+        return self.seen.used_for == "test" or roles_of(self.names) == {"test"}
+
 
 class Networks:
     """What a script did with its networks."""
@@ -44,6 +49,8 @@ class Networks:
         self._fitted: dict[str, Fitted] = {}
         self._training: dict[Hashable, tuple[TrainingRows, ...]] = {}
         """For each architecture that was trained, its latest rows if they are known."""
+        self._trained_at: dict[Hashable, int] = {}
+        """For each architecture, the number of the call in which it was last seen in training."""
         self._trained_on: set[Hashable] = set()
         self._untrained: list[NetworkPass] = []
         """Passes of networks that were not trained so far. They may be feature extraction."""
@@ -59,6 +66,7 @@ class Networks:
                 found = self._tables.learn(Learning("fit", _model(network), sample, time))
                 training = (TrainingRows(sample.without_features(), "fit", found),)
         self._training[network.architecture] = training
+        self._trained_at[network.architecture] = time
         for earlier in self._untrained[:]:
             if self._was_trained(earlier.seen):
                 self._untrained.remove(earlier)
@@ -125,14 +133,23 @@ class Networks:
     def checkpointed(self, call: Call) -> None:
         """Record a selection if a checkpoint was saved because a score beat a record.
 
-        The score belongs to the last evaluation before which the script did not yet have it. One
-        that it had before every evaluation of these weights comes from training.
+        Only an evaluation of the latest weights can have given the score, and only if they were not
+        trained since. Of those it is the last before which the script did not yet have the score.
         """
-        scores = deciding_scores(call.script_frames) if self.recent else set()
-        for each in reversed(self.recent):
-            if each.fitted is self.recent[-1].fitted and scores - each.numbers_before:
-                self.selected(each.seen.rows.key)
-                return
+        current = [
+            each
+            for each in reversed(self.recent)
+            if each.fitted is self.recent[-1].fitted and not self._was_trained_since(each)
+            if roles_of(each.names) != {"training"}
+        ]
+        for score in deciding_scores(call.script_frames) if current else ():
+            sources = [] if score.roles == {"training"} else current
+            if score.roles == {"validation"}:
+                sources = [each for each in current if not each.is_called_test] or current
+            for each in sources:
+                if score.numbers - each.numbers_before:
+                    self.selected(each.seen.rows.key)
+                    break
 
     def finish(self) -> None:
         """Count the passes of a script that trained nothing, and so only evaluates."""
@@ -143,6 +160,10 @@ class Networks:
     def _was_trained(self, seen: obs.NetworkEvaluation) -> bool:
         architectures = (seen.network.architecture, *seen.parts)
         return seen.by_framework or any(each in self._training for each in architectures)
+
+    def _was_trained_since(self, done: NetworkPass) -> bool:
+        architectures = (done.seen.network.architecture, *done.seen.parts)
+        return any(self._trained_at.get(each, 0) > done.time for each in architectures)
 
     def _find(self, sample: Sample, fitted: Fitted) -> Found | None:
         """Return the table that has a pass's rows, with their positions."""

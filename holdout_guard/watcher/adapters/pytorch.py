@@ -20,7 +20,7 @@ from typing import Any
 
 from holdout_guard.watcher import observations as obs
 from holdout_guard.watcher.adapters import networks
-from holdout_guard.watcher.patches import Adapter, Call, Patches, is_inside, listeners
+from holdout_guard.watcher.patches import Adapter, Call, Patches, Reader, is_inside, listeners
 from holdout_guard.watcher.variables import is_called_held_out, numbers_in
 
 _MOST_CELLS = 2**24
@@ -162,7 +162,7 @@ class Loops(threading.local):
             self._depth -= 1
         if batch is current:
             if current.modules and current.is_labelled and not current.source.is_trained_on:
-                networks.announce("evaluation", lambda _: _evaluation(current))
+                self._report("evaluation", lambda _: _evaluation(current))
             raise StopIteration
         self._passes[iterator] = current
         current.add(batch)
@@ -192,7 +192,7 @@ class Loops(threading.local):
             )
             infers = not (module.training and torch.is_grad_enabled()) and len(X) >= _FEWEST_ROWS
             if not in_batch and (infers or is_called_held_out(X, sys._getframe(2))):
-                networks.announce("forward", lambda _: _prediction(module, X))
+                self._report("forward", lambda _: _prediction(module, X))
         return result
 
     def step(self, optimizer: Any, *_: Any) -> None:
@@ -208,6 +208,11 @@ class Loops(threading.local):
             ):
                 networks.announce("step", partial(_training, module))
         self._called.clear()
+
+    def _report(self, name: str, read: Reader) -> None:
+        """Announce an evaluation, and have the next step announce that training goes on."""
+        self._checked.clear()
+        networks.announce(name, read)
 
     def _current(self) -> Pass | None:
         return next(reversed(list(self._passes.values())), None)
