@@ -4,6 +4,7 @@ Saved reports hold these records, so a field may be added with a default, and ne
 """
 
 import json
+from base64 import b64encode
 from typing import Annotated
 
 import msgspec
@@ -72,16 +73,23 @@ class DamagedSignature(Exception):
 
 
 def sign(body: str, facts: SignedFacts, models: list[SignedFile], key: Ed25519PrivateKey) -> str:
-    """Return the report's text with a signature over it, the facts and the model files."""
-    from securesystemslib.dsse import Envelope  # Slow to import, and most commands never sign.
-    from securesystemslib.signer import CryptoSigner, SSlibKey
+    """Return the report's text with a signature over it, the facts and the model files.
 
+    The envelope is written here, and `check` reads it with securesystemslib. That library imports
+    the SDK of each cloud that is installed, which can take longer than making a large report.
+    """
     report = SignedFile("report", {"sha256": embedding.digest(body)})
     statement = Statement(_STATEMENT_TYPE, (report, *models), _PREDICATE_TYPE, facts)
-    envelope = Envelope(_compact(msgspec.to_builtins(statement)).encode(), _PAYLOAD_TYPE, {})
-    public = key.public_key()
-    envelope.sign(CryptoSigner(key, SSlibKey.from_crypto(public, signing_keys.fingerprint(public))))
-    return embedding.embed(body, _compact(envelope.to_dict()), facts.format)
+    payload, kind = _compact(msgspec.to_builtins(statement)).encode(), _PAYLOAD_TYPE.encode()
+    # DSSE's pre-authentication encoding.
+    signature = key.sign(b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload))
+    key_id = signing_keys.fingerprint(key.public_key())
+    envelope = {
+        "payload": b64encode(payload).decode(),
+        "payloadType": _PAYLOAD_TYPE,
+        "signatures": [{"keyid": key_id, "sig": b64encode(signature).decode()}],
+    }
+    return embedding.embed(body, _compact(envelope), facts.format)
 
 
 def check(text: str) -> SignatureCheck | None:
