@@ -20,7 +20,6 @@ from holdout_guard.model_selection.cross_validation import CrossValidationPlan, 
 from holdout_guard.model_selection.cv_import import CvReader
 from holdout_guard.model_selection.run_recorder import RunRecorder, Session
 from holdout_guard.model_selection.validation import validate
-from holdout_guard.service import commands
 from holdout_guard.service.backend import ModelPredictions, RunReference
 from holdout_guard.text import number
 
@@ -79,7 +78,7 @@ class Run:
     @property
     def id(self) -> int:
         """The run's number, which is unique in the ledger."""
-        return self._record.id
+        return self._recorder.id
 
     @property
     def name(self) -> str:
@@ -89,7 +88,7 @@ class Run:
     @property
     def status(self) -> str:
         """One of "running", "finished", "failed", "interrupted", "pruned" and "withdrawn"."""
-        return self._record.shown_status
+        return self._recorder.status
 
     @property
     def params(self) -> dict[str, Any]:
@@ -141,6 +140,7 @@ class Run:
             LeakError: If X holds sealed rows. Nothing is fitted then.
         """
         with self._ending_outside_with():
+            self._recorder.before_slow_work()
             groups, params = with_routed_groups(estimator, scoring, groups, params)
             models.settle_task(self._session.backend, estimator)
             validation = CrossValidationPlan.prepare(
@@ -173,6 +173,7 @@ class Run:
         """Score what `build` predicts for the training rows."""
         backend = self._session.backend
         with self._ending_outside_with():
+            self._recorder.before_slow_work()
             training = backend.training_set()
             task, columns = training.task.under(backend.rules()), backend.sealed.version.columns
             task.require_function()
@@ -234,6 +235,7 @@ class Run:
     ) -> dict[str, float]:
         """Score and record what `build` predicts for the validation rows."""
         with self._ending_outside_with():
+            self._recorder.before_slow_work()
             recorded, blobs = validate(self._session.backend, build)
             self._recorder.scores([recorded.replace(step=step)], blobs)
         return {name: scores.mean for name, scores in recorded.scores.items()}
@@ -280,7 +282,7 @@ class Run:
         """Record a remark on the run, unless it has that one already."""
         noted = ev.Noted(checked_text("A note", text))
         if noted.text not in self._record.notes:
-            self._recorder.add(noted)
+            self._recorder.note(noted)
 
     def withdraw(self, *, reason: str) -> None:
         """Take the run out of the ranking. It stays on the record, and its looks still count."""
@@ -331,10 +333,7 @@ def start_run(session: Session, name: str | None, params: Any, tags: Any) -> Run
         process_start=process_start(os.getpid()),
         session=session.id,
     )
-    session.catch_up()
-    return Run(
-        RunRecorder(session, session.backend.execute(commands.StartRun(started)), begun_here=True)
-    )
+    return Run(session.start_run(started))
 
 
 def is_enclosed() -> bool:

@@ -603,7 +603,10 @@ class RunWithdrawn(Event, frozen=True):
 
 @_stored_as("run-ended")
 class RunEnded(Event, frozen=True):
-    """How the run ended."""
+    """How the run ended. A later one replaces it, and the status "running" reopens the run.
+
+    That happens when a quick run's end was written in advance, and the run then went on.
+    """
 
     status: Status
     error: str | None = None

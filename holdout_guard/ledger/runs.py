@@ -58,13 +58,23 @@ class RunRecord:
     steps: tuple[ev.StepLogged, ...] = ()
     notes: tuple[str, ...] = ()
 
+    @classmethod
+    def unwritten(cls, started: ev.RunStarted, origin: Origin) -> "RunRecord":
+        """Return a run that has started, and that the ledger has not numbered yet."""
+        return cls(0, 0, None, origin, started, started.params, started.model)
+
+    @property
+    def is_written(self) -> bool:
+        """Whether the run's start was written to a ledger."""
+        return self.id != 0
+
     @property
     def figures(self) -> dict[str, float]:
         """What was logged of the whole run, such as its cost. The latest value of a name wins."""
         whole = (each.metrics for each in self.steps if each.step is None)
         return {name: value for metrics in whole for name, value in metrics.items()}
 
-    @property
+    @cached_property
     def curves(self) -> dict[str, dict[int, float]]:
         """Each logged metric's values by step, in order. The latest value for a step wins."""
         found: dict[str, dict[int, float]] = {}
@@ -228,11 +238,8 @@ class RunBook:
 
     def after(self, entries: Iterable[ev.LogRecord]) -> "RunBook":
         """Return a new snapshot with these run events applied."""
-        runs, changed = dict(self.runs), set()
-        for entry in entries:
-            assert entry.run is not None
-            runs[entry.run] = run_after(runs.get(entry.run), entry)
-            changed.add(entry.run)
+        runs = dict(self.runs)
+        changed = _apply(runs, entries)
         are_all_new = not any(id_ in self.runs for id_ in changed)
         differences = dict(self._differences) if are_all_new else {}
         _label(runs, [runs[id_] for id_ in sorted(changed)], differences)
@@ -414,6 +421,36 @@ def _label(runs: dict[int, RunRecord], new: Iterable[RunRecord], known: _Differe
                 runs[run.id] = replace(run, label=label)
 
 
+def _apply(runs: dict[int, RunRecord], entries: Iterable[ev.LogRecord]) -> set[int]:
+    """Apply events to these runs in place, and return the ids of the runs that changed.
+
+    Points and checkpoints are collected in lists, and given to their runs at the end. Copying a
+    run's tuples for each event would take a time that grows with the square of a curve's length.
+    """
+    changed = set()
+    points: dict[int, list[ev.StepLogged]] = {}
+    checkpoints: dict[int, list[ev.CvRecorded]] = {}
+    for entry in entries:
+        id_, event = entry.run, entry.event
+        assert id_ is not None
+        changed.add(id_)
+        if isinstance(event, ev.StepLogged):
+            if id_ not in points:
+                points[id_] = list(runs[id_].steps)
+            points[id_] += _points_of(event)
+        elif isinstance(event, ev.CvRecorded) and event.on_validation_set:
+            checkpoint = _at_last_step(event, points.get(id_, runs[id_].steps))
+            checkpoints.setdefault(id_, []).append(checkpoint)
+            runs[id_] = _scored_by_best(runs[id_], checkpoint)
+        else:
+            runs[id_] = run_after(runs.get(id_), entry)
+    for id_, steps in points.items():
+        runs[id_] = replace(runs[id_], steps=tuple(steps))
+    for id_, new in checkpoints.items():
+        runs[id_] = replace(runs[id_], checkpoints=(*runs[id_].checkpoints, *new))
+    return changed
+
+
 def run_after(run: RunRecord | None, entry: ev.LogRecord) -> RunRecord:
     """Return a run with one more of its events applied. `run` is None before it has started.
 
@@ -440,11 +477,12 @@ def run_after(run: RunRecord | None, entry: ev.LogRecord) -> RunRecord:
     elif isinstance(event, ev.RunWithdrawn):
         return replace(run, withdrawal=event, withdrawn_itself=True)
     elif isinstance(event, ev.StepLogged):
-        return replace(run, steps=(*run.steps, event.replace(later=()), *event.later))
+        return replace(run, steps=run.steps + _points_of(event))
     elif isinstance(event, ev.Noted):
         return replace(run, notes=(*run.notes, event.text))
     elif isinstance(event, ev.CvRecorded) and event.on_validation_set:
-        return _with_checkpoint(run, event)
+        checkpoint = _at_last_step(event, run.steps)
+        return replace(_scored_by_best(run, checkpoint), checkpoints=(*run.checkpoints, checkpoint))
     elif isinstance(event, ev.CvRecorded):
         params = params | event.params if event.params else params
         model, recorded = event.model or model, (*recorded, event)
@@ -469,17 +507,23 @@ def run_after(run: RunRecord | None, entry: ev.LogRecord) -> RunRecord:
     )
 
 
-def _with_checkpoint(run: RunRecord, event: ev.CvRecorded) -> RunRecord:
-    """Return the run with one more validated checkpoint. Of equal scores the earlier stays best."""
-    if event.step is None and run.steps:
-        steps = (each.step for each in reversed(run.steps) if each.step is not None)
-        event = event.replace(step=next(steps, None))
-    return replace(
-        run,
-        params=run.params | event.params,
-        recorded=(max((*run.recorded[-1:], event), key=checkpoint_quality),),
-        checkpoints=(*run.checkpoints, event),
-    )
+def _points_of(event: ev.StepLogged) -> tuple[ev.StepLogged, ...]:
+    """Return each point that an event holds."""
+    return (event.replace(later=()), *event.later) if event.later else (event,)
+
+
+def _at_last_step(checkpoint: ev.CvRecorded, points: Sequence[ev.StepLogged]) -> ev.CvRecorded:
+    """Return a checkpoint with its step, which by default is the one that was logged last."""
+    if checkpoint.step is not None:
+        return checkpoint
+    steps = (point.step for point in reversed(points) if point.step is not None)
+    return checkpoint.replace(step=next(steps, None))
+
+
+def _scored_by_best(run: RunRecord, checkpoint: ev.CvRecorded) -> RunRecord:
+    """Return the run with the better of its scores and a checkpoint's. A tie keeps its own."""
+    best = max((*run.recorded[-1:], checkpoint), key=checkpoint_quality)
+    return replace(run, params=run.params | checkpoint.params, recorded=(best,))
 
 
 def checkpoint_quality(event: ev.CvRecorded) -> tuple[bool, float]:

@@ -1,6 +1,18 @@
-"""Records the runs of one `Study` object. A write that fails is queued and tried again later."""
+"""Records the runs of one `Study` object. A write that fails is queued and tried again later.
+
+A commit waits for the disk, and costs more than all else in a quick run. Scores are always
+committed before their call returns. Three other things share a commit, for up to a second:
+
+- The start of a run that follows another within a second is written with the run's first event.
+- Such a run's end is written in advance, with its first scores. The run is *presumed finished*, and
+  is reopened if it goes on. An end that waited instead could be lost to a kill, and a finished run
+  would then leave the ranking as interrupted.
+- The points of a curve are written together.
+"""
 
 import atexit
+import math
+import multiprocessing.util
 import os
 import secrets
 import sys
@@ -8,8 +20,9 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from holdout_guard.errors import LedgerError, warn
@@ -18,13 +31,18 @@ from holdout_guard.ledger import served_folds
 from holdout_guard.ledger.records import FoldScores, Status
 from holdout_guard.ledger.runs import RunRecord
 from holdout_guard.ledger.storage.blobs import Encrypted
+from holdout_guard.ledger.storage.origin import current_origin
+from holdout_guard.model_selection import delayed_writes
 from holdout_guard.service import commands
 from holdout_guard.service.backend import Backend, RunUpdate
+from holdout_guard.service.local import LocalBackend
 from holdout_guard.text import number
 
 _MOST_FOLDS = 20
-_STEPS_WRITTEN_SINGLY, _SECONDS_BETWEEN_STEPS = 50, 1.0
-"""After this many points of a curve, those that come faster than this are written together."""
+_LONGEST_WAIT = 1.0
+"""The seconds for which a write may wait for a shared commit."""
+_MOST_WAITING_STEPS = 10_000
+"""Keeps one event, and one request to a server, small."""
 _at_exit: set["RunRecorder"] = set()
 """The runs to end or flush when Python exits. The hook is installed only while there are any."""
 
@@ -36,25 +54,54 @@ class Session:
         self.backend, self.id = backend, id_ or secrets.token_hex(6)
         self.split = backend.sealed.split.id
         self.behind: dict[RunRecorder, None] = {}
-        """The runs of which the ledger could not take all, oldest first."""
+        """The runs whose start waits, or of which the ledger could not take all, oldest first."""
+        self._last_start = -math.inf
 
     def __reduce__(self) -> tuple[type["Session"], tuple[Backend, str]]:
         return Session, (self.backend, self.id)
 
+    def start_run(self, started: ev.RunStarted) -> "RunRecorder":
+        """Begin a run. Its start waits if the last run began under a second ago.
+
+        A server numbers and checks each event as it arrives, so a served run's start never waits.
+        """
+        self._write_runs_behind()
+        now = time.monotonic()
+        is_quick, self._last_start = now - self._last_start < _LONGEST_WAIT, now
+        if is_quick and isinstance(self.backend, LocalBackend):
+            record = RunRecord.unwritten(started, current_origin(self.backend.records().place))
+            return RunRecorder(self, record, begun_here=True, quick_until=now + _LONGEST_WAIT)
+        return RunRecorder(self, self.backend.execute(commands.StartRun(started)), begun_here=True)
+
     def catch_up(self) -> None:
-        """Try the queued writes of every run again. Raise `LedgerError` if one still fails."""
+        """Make every write that is queued here, or that waits anywhere in this process.
+
+        Raises:
+            LedgerError: If a queued write still fails.
+        """
+        self._write_runs_behind()
+        delayed_writes.write_all()
+
+    def _write_runs_behind(self) -> None:
         for recorder in list(self.behind):
             recorder.catch_up()
 
 
 class _PendingWrites:
-    """A run's queued writes. A pickled copy is empty, or each write would be made twice."""
+    """What the ledger lacks of a run. A pickled copy is empty, or it would be written twice."""
 
     def __init__(self) -> None:
         self.writes: list[Callable[[], None]] = []
+        self.warned = False
+        """Whether the user knows that `writes` could not be made."""
         self.steps: list[ev.StepLogged] = []
         """Points of the curves that wait to be written together, after `writes`."""
-        self.steps_logged, self.steps_written_at = 0, 0.0
+        self.steps_due = -math.inf
+        self.metrics_logged: set[str] = set()
+        self.quick_until = -math.inf
+        """Until this time the run's start may wait, and the run may be presumed finished."""
+        self.presumed_finished = False
+        """Whether the ledger has the run as finished, although it has not ended yet."""
         self.lock = threading.RLock()
         self.pid = os.getpid()
 
@@ -65,22 +112,57 @@ class _PendingWrites:
 class RunRecorder:
     """Sends one run's events to the backend, in order."""
 
-    def __init__(self, session: Session, record: RunRecord, *, begun_here: bool = False) -> None:
+    def __init__(
+        self,
+        session: Session,
+        record: RunRecord,
+        *,
+        begun_here: bool = False,
+        quick_until: float = -math.inf,
+    ) -> None:
         self.session, self.record = session, record
         self.unrecorded: dict[str, FoldScores] = {}
         self.depth = 0
         """How many `with` blocks the run is in. The block's end then ends the run."""
         self._own_pending = _PendingWrites()
+        self._own_pending.quick_until = quick_until
+        self._is_local = isinstance(session.backend, LocalBackend)
         self._only_read = None if begun_here else record.seq
         """A run that was begun elsewhere is not this recorder's to end when Python exits."""
         self._params_before_scores: dict[str, Any] = {}
         self._params_after_scores = False
-        self._update_exit_hook()
+        self._register_what_is_left()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.write_waiting()  # The copy must know the run's id, and that the run is open.
+        return vars(self)
+
+    @property
+    def id(self) -> int:
+        """The run's id. The ledger assigns it, so a start that waits is written first."""
+        if not self.record.is_written:
+            self.catch_up()
+        return self.record.id
+
+    @property
+    def status(self) -> Status:
+        """The run's status for users."""
+        with self._pending.lock:
+            if self._pending.presumed_finished and not self.record.withdrawal:
+                return "running"
+            return self.record.shown_status
 
     def enter(self) -> None:
         """Note that the run entered a `with` block, whose end will end the run."""
-        self.depth += 1
-        self._update_exit_hook()
+        with self._pending.lock:
+            self.depth += 1
+            self._register_what_is_left()
+
+    def before_slow_work(self) -> None:
+        """Write all that waits, so that a kill from now on shows the run as interrupted."""
+        with self._pending.lock:
+            self._queue_all_waiting()
+            self._write_queue_or_warn({})
 
     def params(self, stored: dict[str, Any]) -> None:
         """Record parameters, which are already in their stored form."""
@@ -91,29 +173,24 @@ class RunRecorder:
         self._write_or_queue(partial(self._write_scores, records, blobs), records[0].scores)
 
     def step(self, point: ev.StepLogged) -> None:
-        """Record a point of the curves. A commit waits for the disk, so fast points share one.
-
-        A point that waits is written with a later one, or by the study's next call, or at exit.
-        """
+        """Record a point of the curves: at once if it has a new metric, or else within a second."""
         pending = self._pending
         with pending.lock:
-            pending.steps_logged += 1
-            is_due = time.monotonic() - pending.steps_written_at >= _SECONDS_BETWEEN_STEPS
-            if is_due or pending.steps_logged <= _STEPS_WRITTEN_SINGLY:
-                first, *later = (*pending.steps, point)
-                pending.steps = []
-                self.add(first.replace(later=tuple(later)))
-                pending.steps_written_at = time.monotonic()
-            else:
-                pending.steps.append(point)
-                self.session.behind[self] = None
-                self._update_exit_hook()
+            pending.steps.append(point)
+            if (
+                time.monotonic() >= pending.steps_due
+                or len(pending.steps) >= _MOST_WAITING_STEPS
+                or not pending.metrics_logged.issuperset(point.metrics)
+            ):
+                pending.metrics_logged.update(point.metrics)
+                self._queue_waiting_steps()
+                self._write_queue_or_warn({})
+            elif len(pending.steps) == 1:
+                self._register_what_is_left()
 
-    def add(self, event: ev.StepLogged | ev.Noted) -> None:
-        """Record points of the curves, or a note."""
-        self._write_or_queue(
-            lambda idempotency_key: self._send(RunUpdate(self.record, event, idempotency_key)), {}
-        )
+    def note(self, event: ev.Noted) -> None:
+        """Record a note."""
+        self._write_or_queue(partial(self._write_event, event), {})
 
     def end(self, error: BaseException | None) -> None:
         """Record the run's end, as finished or by the error that ended it."""
@@ -139,6 +216,7 @@ class RunRecorder:
 
     def is_recorded(self) -> bool:
         """Return whether the ledger has this run, and not another one under its id."""
+        self.write_waiting()
         found = self.session.backend.runs().runs.get(self.record.id)
         return found is not None and (found.seq, found.at) == (self.record.seq, self.record.at)
 
@@ -146,37 +224,65 @@ class RunRecorder:
         """Return the run's id in the ledger. Record the run again if the ledger lacks it."""
         with self._pending.lock:
             if not self.is_recorded():
-                self.record = self.session.backend.execute(
-                    commands.UpdateRun(RunUpdate(self.record, None))
-                )
+                self.catch_up()  # A queued write may be the run's start.
+                self._write_event(None, secrets.token_hex(8))
             return self.record.id
 
     def catch_up(self) -> None:
-        """Make the queued writes in order. A `LedgerError` leaves the rest queued."""
+        """Make all queued and waiting writes in order. A `LedgerError` leaves the rest queued."""
         with self._pending.lock:
-            self._queue_waiting_steps()
-            writes = self._pending.writes
-            try:
-                while writes:
-                    write = writes.pop(0)
-                    try:
-                        write()
-                    except (LedgerError, KeyboardInterrupt):
-                        writes.insert(0, write)
-                        self.session.behind[self] = None
-                        raise
-                self.unrecorded = {}
-                self.session.behind.pop(self, None)
-            finally:
-                self._update_exit_hook()
+            self._queue_all_waiting()
+            self._write_queue()
+
+    def write_waiting(self) -> None:
+        """Make the writes that wait for a shared commit, on behalf of no call of the user's.
+
+        Nobody could handle an error here. A write that fails stays queued, so that the user's next
+        call tries it again and reports the error.
+        """
+        with self._pending.lock, suppress(Exception):
+            queued_before = len(self._pending.writes)
+            self._queue_all_waiting()
+            if len(self._pending.writes) > queued_before:
+                self._write_queue(retry_after=Exception)
+
+    def _write_queue(self, retry_after: type[Exception] = LedgerError) -> None:
+        """Make the queued writes in order. One that raises `retry_after` stays in the queue."""
+        pending = self._pending
+        try:
+            while pending.writes:
+                write = pending.writes.pop(0)
+                try:
+                    write()
+                except (retry_after, KeyboardInterrupt):
+                    pending.writes.insert(0, write)
+                    raise
+            self.unrecorded, pending.warned = {}, False
+        finally:
+            self._register_what_is_left()
+
+    def _queue(self, write: Callable[[str], None]) -> None:
+        """Queue a write. It gets an idempotency key, which is the same for every try."""
+        self._pending.writes.append(partial(write, secrets.token_hex(8)))
 
     def _queue_waiting_steps(self) -> None:
         """Turn the points that wait into one queued write."""
-        if self._pending.steps:
-            first, *later = self._pending.steps
-            event, key = first.replace(later=tuple(later)), secrets.token_hex(8)
-            self._pending.writes.append(lambda: self._send(RunUpdate(self.record, event, key)))
-            self._pending.steps = []
+        pending = self._pending
+        if pending.steps:
+            first, *later = pending.steps
+            self._queue(partial(self._write_event, first.replace(later=tuple(later))))
+            pending.steps, pending.steps_due = [], time.monotonic() + _LONGEST_WAIT
+
+    def _queue_all_waiting(self) -> None:
+        """Queue the points that wait, and what makes the ledger show that the run goes on."""
+        self._queue_waiting_steps()
+        if self._seems_not_running:
+            self._queue(self._write_running)
+
+    @property
+    def _seems_not_running(self) -> bool:
+        """Whether the run goes on, while the ledger lacks it or has it as finished."""
+        return not self.record.is_written or (self._pending.presumed_finished and self.depth > 0)
 
     @property
     def _pending(self) -> _PendingWrites:
@@ -184,37 +290,68 @@ class RunRecorder:
             self._own_pending = _PendingWrites()
         return self._own_pending
 
+    def _register_what_is_left(self) -> None:
+        """Tell the session, the background thread and the exit hook what this run still needs."""
+        pending = self._pending
+        if pending.writes or not self.record.is_written:
+            self.session.behind[self] = None
+        else:
+            self.session.behind.pop(self, None)
+        if self._seems_not_running and not pending.writes:
+            delayed_writes.schedule(self.write_waiting, pending.quick_until)
+        elif pending.steps:
+            delayed_writes.schedule(self.write_waiting, pending.steps_due)
+        else:
+            delayed_writes.cancel(self.write_waiting)
+        self._update_exit_hook()
+
     def _update_exit_hook(self) -> None:
-        """Keep the run in `_at_exit` while it has queued writes or nothing else will end it."""
+        """Keep the run in `_at_exit` while the ledger lacks some of it, or nothing will end it."""
         left_running = self.record.status == "running" and self.record.seq != self._only_read
-        if self._pending.writes or self._pending.steps or (left_running and not self.depth):
+        is_behind = self._pending.writes or self._pending.steps or self._seems_not_running
+        if is_behind or (left_running and not self.depth):
             if not _at_exit:
                 atexit.register(_end_open_runs)
             _at_exit.add(self)
+            if multiprocessing.parent_process():
+                _install_worker_exit_hook(os.getpid())
         elif self in _at_exit:
             _at_exit.discard(self)
             if not _at_exit:
                 atexit.unregister(_end_open_runs)
 
     def _write_or_queue(self, write: Callable[[str], None], scores: dict[str, FoldScores]) -> None:
-        """Make a write now, or warn and queue it if the ledger is unavailable.
+        """Make a write now, after the points that wait. `scores` are those that it records."""
+        with self._pending.lock:
+            self._queue_waiting_steps()
+            self._queue(write)
+            self._write_queue_or_warn(scores)
+
+    def _write_queue_or_warn(self, scores: dict[str, FoldScores]) -> None:
+        """Make the queued writes, or warn and keep them if the ledger is unavailable.
 
         Hours of training must not be lost to a failed write, so `scores` stay readable in `run.cv`.
-        `write` gets an idempotency key, which is the same for every try.
         """
-        with self._pending.lock:
-            warned = bool(self._pending.writes)
-            self._queue_waiting_steps()
-            self._pending.writes.append(partial(write, secrets.token_hex(8)))
-            self.unrecorded = self.unrecorded | scores
-            try:
-                self.catch_up()
-            except LedgerError as error:
-                if scores or not warned:
-                    warn(
-                        f'The run "{self.record.name}" is not wholly recorded. Its scores are in '
-                        f"run.cv{_folds(scores)}, and the study's next call tries again. {error}"
-                    )
+        self.unrecorded = self.unrecorded | scores
+        try:
+            self._write_queue()
+        except LedgerError as error:
+            warned, self._pending.warned = self._pending.warned, True
+            if scores or not warned:
+                warn(
+                    f'The run "{self.record.name}" is not wholly recorded. Its scores are in '
+                    f"run.cv{_folds(scores)}, and the study's next call tries again. {error}"
+                )
+
+    def _write_event(self, event: ev.Event | None, idempotency_key: str) -> None:
+        self._send(RunUpdate(self.record, event, idempotency_key))
+
+    def _write_running(self, idempotency_key: str) -> None:
+        """Write a start that waits, or reopen a run that was presumed finished."""
+        if not self.record.is_written:
+            self._write_event(None, idempotency_key)
+        elif self._pending.presumed_finished:
+            self._write_event(ev.RunEnded("running"), idempotency_key)
 
     def _write_params(self, logged: ev.ParamsLogged, idempotency_key: str) -> None:
         """Send parameters. New values after a run has scores begin another run of the same name."""
@@ -235,9 +372,10 @@ class RunRecorder:
         another = _is_another_model(self.record, own)
         unclear = another and self._params_before_scores and self._params_after_scores
         next_params = self._params_so_far if another else None
-        self._send(
-            RunUpdate(self.record, own, idempotency_key, tuple(blobs), tuple(others), next_params)
+        update = RunUpdate(
+            self.record, own, idempotency_key, tuple(blobs), tuple(others), next_params
         )
+        self._send(replace(update, finishes=self._is_likely_to_end_with(own)))
         self._params_after_scores = self._params_after_scores and not another
         if unclear:
             warn(
@@ -254,16 +392,33 @@ class RunRecorder:
                 "them."
             )
 
+    def _is_likely_to_end_with(self, scores: ev.CvRecorded) -> bool:
+        """Return whether the run's end should be written in advance, with these scores."""
+        if not self.depth:  # The call that records the scores will end the run.
+            return self._is_local
+        is_quick = time.monotonic() < self._pending.quick_until
+        return is_quick and not self.record.cv and not scores.on_validation_set
+
     def _write_end(self, ended: ev.RunEnded, idempotency_key: str) -> None:
-        if self.record.status == "running":
-            self._send(RunUpdate(self.record, ended, idempotency_key))
+        if self._pending.presumed_finished and ended.status == "finished":
+            self._pending.presumed_finished = False
+        elif self._is_open:
+            self._write_event(ended, idempotency_key)
+
+    @property
+    def _is_open(self) -> bool:
+        return self.record.status == "running" or self._pending.presumed_finished
 
     @property
     def _params_so_far(self) -> dict[str, Any]:
         return self.record.started.params | self._params_before_scores
 
     def _send(self, update: RunUpdate) -> None:
+        goes_on = self._is_open or update.next_params is not None
+        goes_on = goes_on and not isinstance(update.event, ev.RunEnded)
         self.record = self.session.backend.execute(commands.UpdateRun(update))
+        if self._is_local:
+            self._pending.presumed_finished = goes_on and self.record.status == "finished"
 
 
 def _status_after(error: BaseException) -> Status:
@@ -307,10 +462,18 @@ def _is_another_model(run: RunRecord, new: ev.CvRecorded) -> bool:
     return any(str(a.summary or a.folds) != str(b.summary or b.folds) for a, b in pairs)
 
 
+@cache
+def _install_worker_exit_hook(pid: int) -> None:
+    """End open runs when this worker of `multiprocessing` exits. A forked one skips `atexit`."""
+    multiprocessing.util.Finalize(None, _end_open_runs, exitpriority=0)
+
+
 def _end_open_runs() -> None:
     """At exit, end this process's open runs: as finished, unless an error ended the script."""
-    for recorder in sorted(_at_exit, key=lambda each: each.record.id):
+    # A worker's hook runs while its error is still being raised.
+    error = None if hasattr(sys, "ps1") else sys.exception() or getattr(sys, "last_value", None)
+    for recorder in sorted(_at_exit, key=lambda each: each.record.id or math.inf):
         if recorder.record.started.pid == os.getpid():
-            error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
             with warnings.catch_warnings(action="ignore"):  # There is no next call to speak of.
                 recorder.end(error)
+    delayed_writes.write_all()  # The points of runs that another process began.

@@ -211,6 +211,8 @@ class RunUpdate:
     """The other candidates of a search, each of which becomes a run."""
     next_params: dict[str, Any] | None = None
     """If given, the event begins another run of the same name, with these parameters."""
+    finishes: bool = False
+    """Whether a running run is recorded as finished after the event. Not sent to a server."""
 
 
 class PinnedSeal:

@@ -29,6 +29,8 @@ def update(study: SealedStudy, change: RunUpdate) -> RunRecord:
             run = attempt[1]
         else:
             run = _append(study, writer, change)
+            if writer.appended:
+                study.unconfirmed_updates[key] = writer.appended[-1], run
     study.unconfirmed_updates.pop(key, None)
     return run
 
@@ -67,7 +69,7 @@ def _is_current_choice(study: SealedStudy, history: History, chosen: ev.Chosen) 
 def _append(study: SealedStudy, writer: Writer, change: RunUpdate) -> RunRecord:
     """Append the update's event with all that goes with it, and return the run afterwards."""
     study.require_seal(writer.history())
-    run = change.run if writer.has(change.run) else _write_again(writer, change.run)
+    run = change.run if writer.has(change.run) else _write_whole(writer, change.run)
     if change.event is None:
         return run
     if change.next_params is not None:
@@ -75,8 +77,7 @@ def _append(study: SealedStudy, writer: Writer, change: RunUpdate) -> RunRecord:
             writer.append(ev.RunEnded("finished"), run.id)
         run = _begin(writer, run.started.replace(params=change.next_params))
     writer.put(*change.blobs)
-    record = writer.append(change.event, run.id)
-    run = run_after(run, record)
+    run = run_after(run, writer.append(change.event, run.id))
     for rank, scores in enumerate(change.siblings, start=2):
         started = run.started.replace(name=f"{run.name}/{rank}")
         writer.append_run(started, scores, ev.RunEnded("finished"))
@@ -84,7 +85,8 @@ def _append(study: SealedStudy, writer: Writer, change: RunUpdate) -> RunRecord:
         for candidate in writer.runs(study.name).other_candidates(run):
             if not candidate.withdrawn_itself:
                 writer.append(change.event, candidate.id)
-    study.unconfirmed_updates[change.idempotency_key] = record, run
+    if change.finishes and run.status == "running":
+        run = run_after(run, writer.append(ev.RunEnded("finished"), run.id))
     return run
 
 
@@ -92,10 +94,10 @@ def _begin(writer: Writer, started: ev.RunStarted) -> RunRecord:
     return run_after(None, writer.append(started, writer.next_run_id()))
 
 
-def _write_again(writer: Writer, known: RunRecord) -> RunRecord:
-    """Write a whole run into an older copy of the ledger, which was restored while the run went on.
+def _write_whole(writer: Writer, known: RunRecord) -> RunRecord:
+    """Write a run that the ledger lacks: its start has waited, or an older copy was restored.
 
-    That copy lacks the run's blobs, so the scores are written without out-of-fold predictions.
+    Such a copy lacks the run's blobs, so the scores are written without out-of-fold predictions.
     """
     run = _begin(writer, known.started.replace(params=known.params))
     for scores in known.checkpoints or known.recorded:

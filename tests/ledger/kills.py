@@ -11,6 +11,7 @@ import sys
 import time
 import warnings
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,8 @@ from holdout_guard.ledger.storage.writer import create_ledger
 from holdout_guard.service.lifecycle.purge import Purge
 from tests.stores import Store
 
-PHASES = ("migration", "seal", "run", "look", "close", "period", "archive", "purge")
+PHASES = ("migration", "seal", "run", "search", "look", "close", "period", "archive", "purge")
+QUICK_RUNS = ("finished", "finished", "failed") * 2
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(400, 4))
 Y = (X[:, 0] + RANDOM.normal(size=400) > 0) * 1
@@ -41,7 +43,9 @@ def work(say):
     say(doing="run", sealed=study.train[0].sum())
     with study.run("tree") as run:
         run.cross_validate(DecisionTreeClassifier(max_depth=2, random_state=0), cv=2)
-    say(doing="look", run=run.cv["accuracy"].folds)
+    say(doing="search", run=run.cv["accuracy"].folds)
+    search(study, say)
+    say(doing="look")
     calls = []
 
     def spy(truth, _):
@@ -60,6 +64,24 @@ def work(say):
     say(doing="purge", archived=True)
     Purge.plan(None).carry_out()
     say(doing="end")
+
+
+def search(study, say):
+    """Runs that are quick enough to share commits. Every third one raises after its scores."""
+    for number, status in enumerate(QUICK_RUNS):
+        with suppress(KeyError), study.run(f"quick-{number}") as run:
+            run.log_cv([number / 100, 0.1])
+            say(scored=number + 1)
+            if status == "failed":
+                raise KeyError
+        say(ended=number + 1)
+
+
+def check_search(said, runs):
+    for number, status in enumerate(QUICK_RUNS[: said.get("scored", 0)]):
+        scored = [run for run in runs if run["name"] == f"quick-{number}" and run["cv"]]
+        assert {tuple(run["cv"]["accuracy"]["folds"]) for run in scored} == {(number / 100, 0.1)}
+        assert number >= said.get("ended", 0) or status in [run["status"] for run in scored]
 
 
 def retrain_and_archive(say):
@@ -103,6 +125,7 @@ def check(said):
         assert study.train[0].sum() == said["sealed"]
         assert "running" not in [run["status"] for run in report["runs"]]
         assert "run" not in said or study.best().cv["accuracy"].folds == said["run"]
+        check_search(said, report["runs"])
         assert study.test.looks >= said.get("labels_seen", 0)
         for seed in (0, 1):
             score = said.get(f"score{seed}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-KILLS = int(os.environ.get("GUARD_TEST_KILLS", "16"))
+KILLS = int(os.environ.get("GUARD_TEST_KILLS", "18"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks, to spare an import for each kill")

@@ -97,7 +97,8 @@ class Writer(Reader):
     ) -> None:
         super().__init__(ledger, connection)
         self._study, self._origin = study, origin
-        self._written: list[ev.LogRecord] = []
+        self.appended: list[ev.LogRecord] = []
+        """The log records of this transaction."""
 
     @property
     def who(self) -> str:
@@ -118,7 +119,7 @@ class Writer(Reader):
         self._connection.execute(_APPEND, dict(zip(events.c.keys(), row, strict=True)))
         # Read back, so that an event that could not be opened later is never committed.
         entry = codec.entry_from(row, self._ledger.place)
-        self._written.append(entry)
+        self.appended.append(entry)
         self._advance(entry)
         return entry
 
@@ -149,6 +150,8 @@ class Writer(Reader):
 
     def has(self, run: RunRecord) -> bool:
         """Return whether this ledger has the run. A replaced ledger may have reused its id."""
+        if not run.is_written:
+            return False
         found = self._connection.scalar(_RUN_AT, {"seq": run.seq, "at": run.at})
         return found == run.id or run.started.provenance is not None
 
@@ -167,7 +170,7 @@ class Writer(Reader):
     def witness_lines(self) -> list[witness.WitnessLine]:
         """Return the lines for the witness files about the events that were just written."""
         kinds = (ev.Looked, ev.Scored, *OTHER_EVENTS)
-        records = [record for record in self._written if isinstance(record.event, kinds)]
+        records = [record for record in self.appended if isinstance(record.event, kinds)]
         if not records:
             return []
         maker = LineMaker(witness.place_hash(self._ledger.place), self.history(), self.runs)

@@ -28,17 +28,47 @@ def beside_peers(work, times, least, remark=""):
 
 
 def record():
-    def bare_commits(number):
-        for _ in range(3):
-            with closing(sqlite3.connect("bare.db")) as database, database:
-                database.execute("PRAGMA synchronous=EXTRA")
-                database.execute("INSERT INTO rows VALUES (?)", [number])
+    def bare_commit(number):
+        with closing(sqlite3.connect("bare.db")) as database, database:
+            database.execute("PRAGMA synchronous=EXTRA")
+            database.execute("INSERT INTO rows VALUES (?)", [number])
 
     with closing(sqlite3.connect("bare.db")) as database:
         database.execute("CREATE TABLE rows (number)")
     trackers = [kind(Path(f"{kind.__name__}.db").resolve()) for kind in TRACKERS]
-    bare, *times = medians([bare_commits, *(each.record for each in trackers)], 200)
-    beside_peers("Record a run", times, least=4, remark=f" (three bare commits, {shown(bare)})")
+    bare, *times = medians([bare_commit, *(each.record for each in trackers)], 200)
+    beside_peers("Record a run", times, least=4, remark=f" (a bare commit, {shown(bare)})")
+
+
+def steps():
+    tracker, count = Guard(Path("steps.db").resolve()), 1000
+
+    def log_curve(number):
+        with tracker.study.run(f"curve-{number}") as run:
+            for step in range(count):
+                run.log(step=step, loss=1 / (1 + step), accuracy=step / count)
+
+    run, curve = medians([tracker.record, log_curve], 31)
+    measured = f"{1e6 * curve / count:.0f} µs; recording a run, {shown(run)}"
+    row("One `run.log` step", measured, run / (curve / count), least=30)
+
+
+def curves():
+    long, short = (Guard(Path(f"{count}.db").resolve()) for count in (400_000, 40_000))
+    long.fill_curve(400_000)
+    short.fill_curve(40_000)
+    readers = {
+        "`study.runs`": lambda path: hg.load(ledger=path).runs,
+        "the HTML report": lambda path: hg.load(ledger=path).report().to_html(),
+        "`guard show` as JSON": lambda path: process(
+            [program("guard"), "show", "curve", "--format", "json", "--ledger", str(path)]
+        )(0),
+    }
+    for name, read in readers.items():
+        works = [lambda _, read=read, path=each.path: read(path) for each in (long, short)]
+        slow, quick = medians(works, 3)
+        measured = f"{shown(slow)}; 40,000, {shown(quick)}"
+        row(f"Read a curve of 400,000 steps: {name}", measured, slow / quick, most=11)
 
 
 def report():
@@ -48,7 +78,7 @@ def report():
         for peer in peers:
             peer.record(number)
     times = medians([process(each.listing) for each in trackers], 3)
-    beside_peers("`guard report` on 2,000 runs", times, least=5)
+    beside_peers("`guard report` on 2,000 runs", times, least=8)
 
 
 def large():
@@ -118,4 +148,4 @@ def writers():
     print(f"| 32 writers on a new ledger | {measured} | | none fails{missed} |")
 
 
-PARTS = (writers, record, report, large, start, folds, predictions)
+PARTS = (writers, record, steps, curves, report, large, start, folds, predictions)

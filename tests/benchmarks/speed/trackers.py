@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import holdout_guard as hg
+from holdout_guard.ledger.events import StepLogged
 from holdout_guard.ledger.storage.store import Ledger
 from holdout_guard.ledger.storage.writer import writing
 
@@ -48,6 +49,14 @@ class Guard:
                 scores = {k: s.replace(folds=tuple(folds[k])) for k, s in recorded.scores.items()}
                 begun = started.replace(name=f"run-{number}", params=params)
                 writer.append_run(begun, recorded.replace(scores=scores), ended)
+
+    def fill_curve(self, count):
+        """Record a run with an event for each step, as when steps take over a second."""
+        with self.study.run("curve") as run:
+            id_ = run.id
+        with writing(Ledger.open(self.path), "s") as writer:
+            for step in range(count):
+                writer.append(StepLogged(step, {"loss": 1 / (1 + step)}), id_)
 
 
 class Optuna:
