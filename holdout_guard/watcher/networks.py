@@ -1,5 +1,6 @@
 """Follows the evaluations of neural networks. Each set of weights on a set of rows is one look."""
 
+import math
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -51,13 +52,21 @@ class Networks:
         """For each architecture that was trained, its latest rows if they are known."""
         self._trained_at: dict[Hashable, int] = {}
         """For each architecture, the number of the call in which it was last seen in training."""
+        self._first_trained_at = math.inf
         self._trained_on: set[Hashable] = set()
         self._untrained: list[NetworkPass] = []
         """Passes of networks that were not trained so far. They may be feature extraction."""
+        self._under_way: NetworkPass | None = None
+        """A pass that has begun. It was left early if anything else comes before its end."""
+        self._keys: dict[Hashable, Hashable] = {}
+        """For each loader's source that a pass has finished, the key of its rows."""
+        self._held_out: set[Hashable] = set()
+        """The keys of the rows that a trained network was scored on, and had not learnt."""
         self.recent: deque[NetworkPass] = deque(maxlen=_MOST_RECENT)
 
     def trained(self, seen: obs.Training, time: int) -> None:
         """Remember a training, and count the earlier evaluations of that architecture."""
+        self._count_left_early()
         network, training = seen.network, tuple[TrainingRows, ...]()
         if seen.rows:
             self._trained_on.add(seen.rows.key)
@@ -67,6 +76,7 @@ class Networks:
                 training = (TrainingRows(sample.without_features(), "fit", found),)
         self._training[network.architecture] = training
         self._trained_at[network.architecture] = time
+        self._first_trained_at = min(self._first_trained_at, time)
         for earlier in self._untrained[:]:
             if self._was_trained(earlier.seen):
                 self._untrained.remove(earlier)
@@ -74,6 +84,12 @@ class Networks:
 
     def evaluated(self, seen: obs.NetworkEvaluation, call: Call, time: int) -> None:
         """Count an evaluation. Bare predictions count if the script has their rows' labels."""
+        begun = self._under_way
+        if begun and not seen.is_under_way and begun.seen.rows.source_key == seen.rows.source_key:
+            self._under_way = None
+            self.recent.remove(begun)
+        self._count_left_early()
+        seen = replace(seen, rows=replace(seen.rows, key=self._key_of(seen)))
         rows, network, frames = seen.rows, seen.network, call.script_frames
         training = self._training.get(network.architecture, ())
         fitted = self._fitted.setdefault(
@@ -88,13 +104,14 @@ class Networks:
                 found, is_look = self._tables.find(Sample.of(labelled[1])), True
         before = numbers_in(frames) if seen.numbers_before is None else seen.numbers_before
         request = LookRequest("observed", call.name, call.place)
-        self.recent.append(new := NetworkPass(seen, fitted, found, names, before, request, time))
-        if not is_look and not found:
+        new = NetworkPass(seen, fitted, found, names, before, request, time)
+        if seen.is_under_way and not self._counts_if_left_early(new):
             return
-        if self._was_trained(seen) or (self._tables.ledger.enforcing and not self._training):
-            self.count(new)
-        else:
-            self._untrained.append(new)
+        self.recent.append(new)
+        if seen.is_under_way:
+            self._under_way = new
+        elif is_look or found:
+            self._count_once_trained(new)
 
     def count(self, done: NetworkPass) -> None:
         """Add a pass to the count of its rows, unless they are training rows."""
@@ -106,11 +123,18 @@ class Networks:
             scoring = ObservedScore(shown[:, 0], shown, output, positions, done.request, done.time)
             scoring = replace(scoring, placeholder=weights)
             self._tables.score(table, scoring, lambda: done.names, done.seen.used_for)
-        elif rows.key not in self._trained_on and roles_of(done.names) != {"training"}:
+        elif self._is_on_training_rows(done):
+            # Before any training, they could not be told from held-out rows.
+            earlier = self._tables.sets.by_key.get(rows.key)
+            if earlier and not earlier.is_recorded and rows.key not in self._held_out:
+                del self._tables.sets.by_key[rows.key]
+        else:
+            if self._first_trained_at < done.time:
+                self._held_out.add(rows.key)
             scored = self._tables.sets.get(rows.key, rows.count)
             scored.note(weights, done.names, done.seen.used_for)
             ledger, model = self._tables.ledger, done.fitted.model
-            scored.add(lambda: ledger.unlisted(rows.count).look(done.request, model, weights))
+            scored.add(lambda: ledger.unlisted(scored.rows).look(done.request, model, weights))
             self._tables.sets.record_if_test(scored, eagerly=ledger.enforcing)
 
     def latest(self, rows: int) -> NetworkPass | None:
@@ -127,8 +151,7 @@ class Networks:
             self._tables.select(*done.found, model)
         elif scored := self._tables.sets.by_key.get(key):
             scored.chose_model = True
-            rows = done.seen.rows.count
-            scored.add(lambda: self._tables.ledger.unlisted(rows).record_selection(model))
+            scored.add(lambda: self._tables.ledger.unlisted(scored.rows).record_selection(model))
 
     def checkpointed(self, call: Call) -> None:
         """Record a selection if a checkpoint was saved because a score beat a record.
@@ -136,6 +159,7 @@ class Networks:
         Only an evaluation of the latest weights can have given the score, and only if they were not
         trained since. Of those it is the last before which the script did not yet have the score.
         """
+        self._count_left_early()
         current = [
             each
             for each in reversed(self.recent)
@@ -153,9 +177,53 @@ class Networks:
 
     def finish(self) -> None:
         """Count the passes of a script that trained nothing, and so only evaluates."""
+        self._count_left_early()
         if not self._training:
             for each in self._untrained:
                 self.count(each)
+
+    def _key_of(self, seen: obs.NetworkEvaluation) -> Hashable:
+        """Return one key for the whole passes over a loader's rows, and for those left early."""
+        source, key = seen.rows.source_key, seen.rows.key
+        if source in self._tables.sets.by_key:
+            return source
+        if seen.is_under_way:
+            return self._keys.get(source, key)
+        self._keys[source] = key
+        return key
+
+    def _count_once_trained(self, done: NetworkPass) -> None:
+        if self._was_trained(done.seen) or (self._tables.ledger.enforcing and not self._training):
+            self.count(done)
+        else:
+            self._untrained.append(done)
+
+    def _counts_if_left_early(self, begun: NetworkPass) -> bool:
+        """Return whether a pass is on rows that are called held out, and can be told from others.
+
+        A table's rows cannot be recognised until some pass has seen them all.
+        """
+        tables = self._tables
+        may_be_in_table = bool(tables.splits or tables.ledger.has_sealed)
+        is_named = roles_of(begun.names) in ({"test"}, {"validation"})
+        is_named |= tables.sets.requested in begun.names
+        return is_named and bool(begun.found or not may_be_in_table)
+
+    def _count_left_early(self) -> None:
+        begun, self._under_way = self._under_way, None
+        if begun:
+            self._count_once_trained(begun)
+
+    def _is_on_training_rows(self, done: NetworkPass) -> bool:
+        """Return whether a pass is on training rows.
+
+        Rows that are named as the test set, or were held out before, count even once learnt.
+        """
+        rows = done.seen.rows
+        if rows.key in self._trained_on or roles_of(done.names) == {"training"}:
+            return True
+        is_test = done.is_called_test or self._tables.sets.requested in done.names
+        return rows.were_trained_on and not is_test and rows.key not in self._held_out
 
     def _was_trained(self, seen: obs.NetworkEvaluation) -> bool:
         architectures = (seen.network.architecture, *seen.parts)

@@ -154,6 +154,10 @@ class Rows:
     """The script's arrays, data sets and loaders that stand for these rows."""
     names: Sequence[str] = ()
     """What those objects call their split."""
+    were_trained_on: bool = False
+    """Whether they are among the rows that a network was last trained on."""
+    source_key: Hashable = None
+    """Equal for all passes over a loader's rows, also for those that see too few to give `key`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +184,8 @@ class NetworkEvaluation:
     """The architectures of the network's parts, if the script called several."""
     numbers_before: frozenset[float] | None = None
     """The numbers in the script's variables when it began, if they may have changed since."""
+    is_under_way: bool = False
+    """Whether it has only begun. If the script does not leave it early, it is reported again."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from types import ModuleType
@@ -15,6 +16,8 @@ from holdout_guard.watcher.patches import Adapter, Call, Patches
 
 _fitting: ContextVar[dict[str, Any]] = ContextVar("fitting")
 """The arguments of the `fit` that is running."""
+_trained_hashes: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()
+"""For each model, the hashes of the rows that it was last fitted on."""
 
 
 def _fit(fit: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -31,6 +34,9 @@ def _fit(fit: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> A
 
 
 def _training(model: Any, given: dict[str, Any]) -> Iterator[obs.Observation]:
+    first = _first_array(given.get("x"))
+    hashes = [] if first is None else networks.row_hashes(first[: networks.MOST_ROWS_HASHED])
+    _trained_hashes[model] = set(hashes)
     yield obs.Training(_network(model), _rows(given.get("x"), given.get("y")))
 
 
@@ -54,14 +60,14 @@ def _evaluate(call: Call) -> Iterator[obs.Observation]:
     if not is_in_fit or _fitting.get({}).get("validation_data") is not None:
         yield obs.NetworkEvaluation(
             _network(call.instance),
-            _rows(*call.leading(2)),
+            _rows(*call.leading(2), model=call.instance),
             used_for="validation" if is_in_fit else None,
             by_framework=True,
         )
 
 
 def _predict(call: Call) -> Iterator[obs.Observation]:
-    rows = _rows(call.leading(1)[0])
+    rows = _rows(call.leading(1)[0], model=call.instance)
     if not rows.count:
         rows = replace(rows, count=len(call.result))
     if rows.count > 1:
@@ -80,17 +86,31 @@ def _network(model: Any) -> obs.Network:
     return replace(networks.network_of(type(model).__name__, weights), architecture=layers)
 
 
-def _rows(x: Any, y: Any = None) -> obs.Rows:
+def _inputs(x: Any) -> Sequence[Any]:
+    return list(x.values()) if isinstance(x, dict) else x if isinstance(x, list | tuple) else [x]
+
+
+def _first_array(x: Any) -> Any:
+    """Return a model's first input as an array, or None if it is sparse, or a data set."""
+    first = _inputs(x)[0]
+    is_dense = hasattr(first, "shape") and not hasattr(first, "tocsr")
+    return networks.as_array(first) if is_dense else None
+
+
+def _rows(x: Any, y: Any = None, *, model: Any = None) -> obs.Rows:
     """Describe arrays by their content, and a data set or a generator by its identity."""
-    inputs = list(x.values()) if isinstance(x, dict) else x if isinstance(x, list | tuple) else [x]
+    inputs, first = _inputs(x), _first_array(x)
     objects = [x, y, getattr(x, "dataset", None)]
-    if not hasattr(inputs[0], "shape") or hasattr(inputs[0], "tocsr"):
+    if first is None:
         names = [name for each in objects for name in networks.split_names(each)]
         count = getattr(x, "samples", 0) if y is None else len(y)
         return obs.Rows(id(x), count if isinstance(count, int) else 0, None, y, objects, names)
-    first = networks.as_array(inputs[0])
     X = inputs[0] if first.ndim == 2 and len(inputs) == 1 else None
-    return obs.Rows(networks.content_key(first), len(first), X, y, objects)
+    hashes = networks.row_hashes(first)
+    # With several inputs, the first alone does not tell one row from another.
+    trained = _trained_hashes.get(model) if model is not None and len(inputs) == 1 else None
+    were_trained_on = networks.lie_within(hashes, len(first), trained or set())
+    return obs.Rows(sum(hashes), len(first), X, y, objects, were_trained_on=were_trained_on)
 
 
 def _patch(patches: Patches, keras: ModuleType) -> None:

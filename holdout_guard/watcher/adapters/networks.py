@@ -4,13 +4,16 @@ import functools
 import hashlib
 import os
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from typing import Any
 
 from holdout_guard.watcher import observations as obs
 from holdout_guard.watcher.patches import Call, Patches, Reader, dispatch
 
 _WEIGHTS_SAMPLED, _COLUMNS_SAMPLED = 4096, 64
+_LEAST_DISTINCT = 0.9
+MOST_ROWS_HASHED = 2**18
+"""How many training rows are remembered, to know them when they are scored."""
 
 
 def is_first_process() -> bool:
@@ -55,13 +58,22 @@ def network_of(name: str, weights: Iterable[Any]) -> obs.Network:
     return obs.Network(name, architecture, hashlib.sha256(b"".join(sorted(digests))).hexdigest())
 
 
-def content_key(features: Any) -> int:
-    """Return a hash of an array's rows. Those of its batches add up to it, in any order."""
+def row_hashes(features: Any) -> list[int]:
+    """Return a hash of each row of an array. Their sum is a key for the rows in any order."""
     flat = features.reshape(len(features), -1)
     sampled = as_array(flat[:, :: max(1, flat.shape[1] // _COLUMNS_SAMPLED) | 1])
     if sampled.dtype.kind == "O":
         sampled = sampled.astype(str)
-    return sum(zlib.crc32(row.tobytes()) for row in sampled)
+    return [zlib.crc32(row.tobytes()) for row in sampled]
+
+
+def lie_within(hashes: Iterable[int], count: int, trained: Set[int]) -> bool:
+    """Return whether the `count` rows with these hashes are all among the training rows.
+
+    Rows that often repeat each other would repeat training rows by chance, so they show nothing.
+    """
+    distinct = set(hashes)
+    return len(distinct) > _LEAST_DISTINCT * count and distinct <= trained
 
 
 def as_array(tensor: Any) -> Any:

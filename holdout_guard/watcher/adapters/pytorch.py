@@ -1,8 +1,8 @@
 """The adapter for hand-written PyTorch loops.
 
-An evaluation is a whole pass of a `DataLoader` with forward calls and no optimizer step, or one
-forward call on a whole tensor. Lightning's and Hugging Face's adapters take
-their rows from the passes that are followed here.
+An evaluation is a pass over a `DataLoader` with forward calls that leaves the weights as they are,
+or one forward call on a whole tensor. Lightning's and Hugging Face's adapters take their rows from
+the passes that are followed here.
 """
 
 import shutil
@@ -11,97 +11,19 @@ import threading
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 from holdout_guard.watcher import observations as obs
 from holdout_guard.watcher.adapters import networks
+from holdout_guard.watcher.adapters.loader_passes import LoaderSource, Pass
 from holdout_guard.watcher.patches import Adapter, Call, Patches, Reader, is_inside, listeners
 from holdout_guard.watcher.variables import is_called_held_out, numbers_in
 
-_MOST_CELLS = 2**24
-"""How many values of a table's features are kept, to find its rows in a split."""
 _MOST_SOURCES, _FEWEST_ROWS = 16, 5
-
-
-@dataclass(eq=False)
-class LoaderSource:
-    """The rows that a loader draws: a data set, or those of its rows that a sampler lists."""
-
-    dataset: Any
-    indices: Any
-    is_trained_on: bool = False
-    rows: obs.Rows | None = None
-
-
-@dataclass(eq=False)
-class Pass:
-    """One iteration over a `DataLoader`."""
-
-    loader: Any
-    source: LoaderSource
-    numbers_before: frozenset[float]
-    modules: dict[int, Any] = field(default_factory=dict)
-    """The modules that the script called, without those that they called in turn."""
-    batch_rows: int = 0
-    is_labelled: bool = False
-    _count: int = 0
-    _key: int = 0
-    _X: list[Any] = field(default_factory=list)
-    _y: list[Any] = field(default_factory=list)
-    _fault: Exception | None = None
-
-    def add(self, batch: Any) -> None:
-        """Take note of a batch. A fault is kept for `rows`, where the watch can handle it."""
-        try:
-            self._add(batch)
-        except Exception as error:
-            self._fault = error
-
-    def _add(self, batch: Any) -> None:
-        if isinstance(batch, Mapping):
-            fields, y = list(batch.values()), batch.get("labels", batch.get("label"))
-        elif isinstance(batch, list | tuple):
-            fields, y = list(batch), batch[1] if len(batch) == 2 else None
-        else:  # A batch of graphs, for example.
-            fields, y = [getattr(batch, "x", None), getattr(batch, "y", None)], None
-        self.is_labelled = sum(each is not None for each in fields) > 1
-        tensors = [each for each in fields if hasattr(each, "numel") and each.ndim and len(each)]
-        X = max(tensors, key=lambda each: each.numel(), default=None)
-        self.batch_rows = 1 if X is None else len(X)
-        if self.source.rows or self.source.is_trained_on:
-            return
-        self._count += len(y) if y is not None and hasattr(y, "numel") else self.batch_rows
-        if X is not None:
-            self._key += networks.content_key(X)
-            if X.ndim == 2 and self._count * X.shape[1] <= _MOST_CELLS:
-                self._X.append(networks.as_array(X).copy())
-        if y is not None and hasattr(y, "numel") and y.ndim in (1, 2) and y[0].numel() < 100:
-            self._y.append(networks.as_array(y).copy())
-
-    def rows(self, *objects: Any) -> obs.Rows:
-        """Return the rows of this pass. `objects` are further ones by which the script has them."""
-        if self._fault:
-            raise self._fault
-        source = self.source
-        if source.rows is None:
-            key = self._key or id(source.dataset)
-            source.rows = obs.Rows(key, self._count, self._joined(self._X), self._joined(self._y))
-        known, tensors = source.rows, getattr(source.dataset, "tensors", ())
-        whole = [source.dataset, *tensors] if source.indices is None else []
-        objects = (*objects, self.loader, *whole)
-        names = [name for each in objects for name in networks.split_names(each)]
-        return obs.Rows(known.key, known.count, known.X, known.y, objects, names)
-
-    def _joined(self, batches: list[Any]) -> Any:
-        """Return the batches as one array, or None if they are not all there or differ in width."""
-        if sum(map(len, batches)) != self._count or len({b.shape[1:] for b in batches}) != 1:
-            return None
-        return sys.modules["numpy"].concatenate(batches)
 
 
 class Loops(threading.local):
@@ -114,6 +36,12 @@ class Loops(threading.local):
         self._passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
         """By their iterators, the one that gave the latest batch last."""
         self._sources: deque[LoaderSource] = deque(maxlen=_MOST_SOURCES)
+        self._trained_source: LoaderSource | None = None
+        """The rows of the last step that came from a loader."""
+        self._input: Any = None
+        """The last tensor from no loader that a network got in training mode, until a step."""
+        self._trained_tensor: Any = None
+        """The tensor of the last step, if it came from no loader."""
         self._collected: list[Pass] | None = None
         self._called: weakref.WeakSet[Any] = weakref.WeakSet()
         self._checked: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Any]]
@@ -144,7 +72,7 @@ class Loops(threading.local):
             frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(2))]
             source = self._source_of(loader)
             before = frozenset[float]() if source.is_trained_on else numbers_in(frames)
-            self._passes[iterator] = new = Pass(loader, source, before)
+            self._passes[iterator] = new = Pass(loader, source, before, self._trained_source)
             if self._collected is not None:
                 self._collected.append(new)
         return iterator
@@ -161,8 +89,7 @@ class Loops(threading.local):
         finally:
             self._depth -= 1
         if batch is current:
-            if current.modules and current.is_labelled and not current.source.is_trained_on:
-                self._report("evaluation", lambda _: _evaluation(current))
+            self._finish(current)
             raise StopIteration
         self._passes[iterator] = current
         current.add(batch)
@@ -184,7 +111,7 @@ class Loops(threading.local):
             return result
         self._called.add(module)
         if current := self._current():
-            current.modules[id(module)] = module
+            self._note_call(current, module)
         X = args[0] if args else None
         if isinstance(X, torch.Tensor) and not X.is_nested and X.ndim > 1:
             in_batch = current and (
@@ -192,13 +119,16 @@ class Loops(threading.local):
             )
             infers = not (module.training and torch.is_grad_enabled()) and len(X) >= _FEWEST_ROWS
             if not in_batch and (infers or is_called_held_out(X, sys._getframe(2))):
-                self._report("forward", lambda _: _prediction(module, X))
+                self._report("forward", lambda _: self._prediction(module, X))
+            elif not current and not infers:
+                self._input = X
         return result
 
     def step(self, optimizer: Any, *_: Any) -> None:
         """Note an optimizer's step: the current pass trains, and so do the modules it updates."""
         if current := self._current():
-            current.source.is_trained_on = True
+            self._note_training(current)
+        self._trained_tensor, self._input = self._input, None
         checked = self._checked.setdefault(optimizer, weakref.WeakSet())
         for module in [each for each in self._called if each not in checked]:
             checked.add(module)
@@ -208,6 +138,48 @@ class Loops(threading.local):
             ):
                 networks.announce("step", partial(_training, module))
         self._called.clear()
+
+    def _note_call(self, current: Pass, module: Any) -> None:
+        """Note that a pass calls a module. From its second batch on, it may be a look."""
+        learns = sys.modules["torch"].is_grad_enabled()
+        if id(module) not in current.modules:
+            current.modules[id(module)] = module
+            if learns and module.training:
+                networks.announce("forward", partial(_note_first_weights, current, module))
+        has_begun = current.batches > 1 and not learns and not current.was_announced
+        if has_begun and current.may_be_look and isinstance(current.loader.sampler, Sized):
+            current.was_announced = True
+            self._report("evaluation", lambda _: _evaluation(current, is_under_way=True))
+
+    def _note_training(self, current: Pass) -> None:
+        current.source.is_trained_on, self._trained_source = True, current.source
+        current.first_weights.clear()
+
+    def _finish(self, done: Pass) -> None:
+        """Report a pass that has reached its end, as an evaluation or as training by hand."""
+        done.source.was_finished = True
+        if done.first_weights:
+            networks.announce("step", lambda _: self._training_by_hand(done))
+        if done.modules and done.may_be_look:
+            self._report("evaluation", lambda _: _evaluation(done))
+
+    def _training_by_hand(self, done: Pass) -> Iterator[obs.Observation]:
+        """Describe the modules whose weights changed during a pass with no optimizer step."""
+        for key, before in list(done.first_weights.items()):
+            if (network := network_of(done.modules[key])).weights != before:
+                self._note_training(done)
+                yield obs.Training(network)
+
+    def _prediction(self, module: Any, X: Any) -> Iterator[obs.Observation]:
+        hashes = networks.row_hashes(X)
+        if self._trained_tensor is not None:
+            trained = set(networks.row_hashes(self._trained_tensor))
+        else:
+            trained = self._trained_source.hashes if self._trained_source else set()
+        features = networks.as_array(X) if X.ndim == 2 else None
+        were_trained_on = networks.lie_within(hashes, len(X), trained)
+        rows = obs.Rows(sum(hashes), len(X), features, objects=[X], were_trained_on=were_trained_on)
+        yield obs.NetworkEvaluation(network_of(module), rows, is_scored=False)
 
     def _report(self, name: str, read: Reader) -> None:
         """Announce an evaluation, and have the next step announce that training goes on."""
@@ -240,18 +212,22 @@ def _training(module: Any, _: Call) -> Iterator[obs.Observation]:
     yield obs.Training(network_of(module))
 
 
-def _evaluation(done: Pass) -> Iterator[obs.Observation]:
+def _note_first_weights(current: Pass, module: Any, _: Call) -> list[obs.Observation]:
+    """Remember a module's weights. It runs as a reader, so that a fault cannot reach the script."""
+    current.first_weights[id(module)] = network_of(module).weights
+    return []
+
+
+def _evaluation(done: Pass, *, is_under_way: bool = False) -> Iterator[obs.Observation]:
     modules = list(done.modules.values())
     parts = [network_of(each).architecture for each in modules] if len(modules) > 1 else []
     yield obs.NetworkEvaluation(
-        network_of(*modules), done.rows(), numbers_before=done.numbers_before, parts=parts
+        network_of(*modules),
+        done.expected_rows() if is_under_way else done.rows(),
+        numbers_before=done.numbers_before,
+        parts=parts,
+        is_under_way=is_under_way,
     )
-
-
-def _prediction(module: Any, X: Any) -> Iterator[obs.Observation]:
-    features = networks.as_array(X) if X.ndim == 2 else None
-    rows = obs.Rows(networks.content_key(X), len(X), features, objects=[X])
-    yield obs.NetworkEvaluation(network_of(module), rows, is_scored=False)
 
 
 def _patch(patches: Patches, torch: ModuleType) -> None:

@@ -1,0 +1,145 @@
+"""Works out from its batches which rows a pass over a PyTorch `DataLoader` had."""
+
+import sys
+from collections.abc import Hashable, Mapping, Sized
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from holdout_guard.watcher import observations as obs
+from holdout_guard.watcher.adapters import networks
+
+_MOST_CELLS = 2**24
+"""How many values of a table's features are kept, to find its rows in a split."""
+
+
+@dataclass(eq=False)
+class LoaderSource:
+    """The rows that a loader draws: a data set, or those of its rows that a sampler lists."""
+
+    dataset: Any
+    indices: Any
+    is_trained_on: bool = False
+    rows: obs.Rows | None = None
+    hashes: set[int] = field(default_factory=set)
+    """The hashes of its first rows. They are added to until a pass has reached the end."""
+    was_finished: bool = False
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for all sources that are the whole of one official split, and otherwise unique."""
+        names = networks.split_names(self.dataset) if self._is_whole else []
+        return (type(self.dataset), len(self.dataset), *names) if names else object()
+
+    def includes(self, other: "LoaderSource", count: int) -> bool:
+        """Return whether this source has all `count` rows of another.
+
+        Augmentation changes the values, so two whole data sets that say `train=True` count too.
+        """
+        pair = (self, other)
+        is_official = all(each._is_whole and _says_train(each.dataset) for each in pair)
+        if is_official and len({(type(each.dataset), len(each.dataset)) for each in pair}) == 1:
+            return True
+        return networks.lie_within(other.hashes, count, self.hashes)
+
+    @property
+    def _is_whole(self) -> bool:
+        return self.indices is None and isinstance(self.dataset, Sized)
+
+
+def _says_train(dataset: Any) -> bool:
+    return getattr(dataset, "train", None) is True
+
+
+@dataclass(eq=False)
+class Pass:
+    """One iteration over a `DataLoader`."""
+
+    loader: Any
+    source: LoaderSource
+    numbers_before: frozenset[float]
+    trained_before: LoaderSource | None
+    """The rows that were last trained on when it began."""
+    modules: dict[int, Any] = field(default_factory=dict)
+    """The modules that the script called, without those that they called in turn."""
+    batches: int = 0
+    batch_rows: int = 0
+    was_announced: bool = False
+    """Whether the watch was told that it is under way."""
+    first_weights: dict[int, str] = field(default_factory=dict)
+    """For each module that ran in training mode, a digest of its weights after the first batch."""
+    is_labelled: bool = False
+    _count: int = 0
+    _key: int = 0
+    _X: list[Any] = field(default_factory=list)
+    _y: list[Any] = field(default_factory=list)
+    _fault: Exception | None = None
+
+    @property
+    def may_be_look(self) -> bool:
+        """Whether its batches have labels, and its rows have not been trained on."""
+        return self.is_labelled and not self.source.is_trained_on
+
+    def add(self, batch: Any) -> None:
+        """Take note of a batch. A fault is kept for `rows`, where the watch can handle it."""
+        self.batches += 1
+        try:
+            self._add(batch)
+        except Exception as error:
+            self._fault = error
+
+    def _add(self, batch: Any) -> None:
+        if isinstance(batch, Mapping):
+            fields, y = list(batch.values()), batch.get("labels", batch.get("label"))
+        elif isinstance(batch, list | tuple):
+            fields, y = list(batch), batch[1] if len(batch) == 2 else None
+        else:  # A batch of graphs, for example.
+            fields, y = [getattr(batch, "x", None), getattr(batch, "y", None)], None
+        self.is_labelled = sum(each is not None for each in fields) > 1
+        tensors = [each for each in fields if hasattr(each, "numel") and each.ndim and len(each)]
+        X = max(tensors, key=lambda each: each.numel(), default=None)
+        self.batch_rows = 1 if X is None else len(X)
+        source = self.source
+        is_new = not (source.rows or source.is_trained_on)
+        lacks_hashes = not source.was_finished and len(source.hashes) < networks.MOST_ROWS_HASHED
+        hashes = networks.row_hashes(X) if X is not None and (is_new or lacks_hashes) else []
+        if lacks_hashes:
+            source.hashes.update(hashes)
+        if not is_new:
+            return
+        self._count += len(y) if y is not None and hasattr(y, "numel") else self.batch_rows
+        if X is not None:
+            self._key += sum(hashes)
+            if X.ndim == 2 and self._count * X.shape[1] <= _MOST_CELLS:
+                self._X.append(networks.as_array(X).copy())
+        if y is not None and hasattr(y, "numel") and y.ndim in (1, 2) and y[0].numel() < 100:
+            self._y.append(networks.as_array(y).copy())
+
+    def rows(self, *objects: Any) -> obs.Rows:
+        """Return the rows of this pass. `objects` are further ones by which the script has them."""
+        if self._fault:
+            raise self._fault
+        source = self.source
+        if source.rows is None:
+            key = self._key or id(source.dataset)
+            source.rows = obs.Rows(key, self._count, self._joined(self._X), self._joined(self._y))
+        trained = self.trained_before
+        were_trained_on = trained is not None and trained.includes(source, source.rows.count)
+        return replace(self._named(source.rows, objects), were_trained_on=were_trained_on)
+
+    def expected_rows(self) -> obs.Rows:
+        """Return the rows that this pass is going over, as far as they are known before its end."""
+        return self._named(self.source.rows or obs.Rows(self.source.key, len(self.loader.sampler)))
+
+    def _named(self, known: obs.Rows, objects: tuple[Any, ...] = ()) -> obs.Rows:
+        source, tensors = self.source, getattr(self.source.dataset, "tensors", ())
+        whole = [source.dataset, *tensors] if source.indices is None else []
+        objects = (*objects, self.loader, *whole)
+        names = [name for each in objects for name in networks.split_names(each)]
+        return replace(known, objects=objects, names=names, source_key=source.key)
+
+    def _joined(self, batches: list[Any]) -> Any:
+        """Return the batches as one array, or None if they are not all there or differ in width."""
+        if sum(map(len, batches)) != self._count or len({b.shape[1:] for b in batches}) != 1:
+            return None
+        return sys.modules["numpy"].concatenate(batches)
