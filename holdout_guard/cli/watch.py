@@ -1,10 +1,13 @@
 """`guard watch`: guard a script without changing it."""
 
 import atexit
+import gc
 import os
 import signal
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType, TracebackType
 
@@ -45,13 +48,14 @@ def watch(
     It only observes, unless a policy is given or the rows' study has one. Whatever follows
     SCRIPT is passed to it.
     """
-    from holdout_guard.watcher import session
-    from holdout_guard.watcher.runner import Module, Script
+    own_process = _is_the_process(context)
+    with _imports_kept_for_good() if own_process else nullcontext():
+        from holdout_guard.watcher import session
+        from holdout_guard.watcher.runner import Module, Script
 
     program = Module(script, args) if is_module else Script(script, args)
     code = 0
     interrupted: list[ModuleType] = []
-    own_process = _is_the_process(context)
     if own_process and os.name == "posix":
         # Registered first, so that it comes after the script's own handlers.
         atexit.register(_die_if_interrupted, interrupted)
@@ -71,6 +75,20 @@ def watch(
                 error, stopped=session.STOPPED in getattr(error, "__notes__", ())
             )
     context.exit(code)
+
+
+@contextmanager
+def _imports_kept_for_good() -> Iterator[None]:
+    """Take what the block imports out of the garbage collector's searches, which it would slow.
+
+    This must come before the script has any object, since the script's must still be collected.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _is_the_process(context: click.Context) -> bool:

@@ -105,7 +105,9 @@ class Output:
         if shown.ndim == 2:
             return not exactly and values.ndim == 1 and follows(values, shown.argmax(axis=1))
         columns = [values] if values.ndim == 1 else [*values.T[:100], values.argmax(axis=1)]
-        return any((equal if exactly else follows)(column, shown) for column in columns)
+        if any(equal(column, shown) for column in columns):
+            return True
+        return not exactly and any(follows(column, shown) for column in columns)
 
 
 def _quick_digest(features: Any) -> bytes:

@@ -1,5 +1,6 @@
 """Groups a script's scores into looks: one for each model and threshold."""
 
+import math
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -213,6 +214,11 @@ class _TakenLook:
     """Whether it is an observed look, to which further predictions may be added."""
     metrics: list[str] = field(default_factory=list)
     """The names of the metrics that the script computed."""
+    first_probability: float = field(init=False)
+    """The first of the predictions' probabilities, or NaN. It rules out most repeats at once."""
+
+    def __post_init__(self) -> None:
+        self.first_probability = _first_probability(self.predictions)
 
     def lacks_part_of(self, submission: ModelPredictions) -> bool:
         """Return whether the submission has a kind of prediction that this look can still take."""
@@ -330,7 +336,14 @@ class LookCounter:
     ) -> _TakenLook | None:
         """Return the same model's earlier look that showed these predictions, or None."""
         owners, scale = output.owners, self._held.prediction_scale
-        alike = (t for t in self._looks if not (owners and t.owners) or owners & t.owners)
+        first = _first_probability(submission.predicted.predictions)
+        alike = (
+            taken
+            for taken in self._looks
+            # This is the quick test, since each look is compared with all before it.
+            if not abs(taken.first_probability - first) > HALF_PRECISION
+            if not (owners and taken.owners) or owners & taken.owners
+        )
         for taken in (*seen.looks, *alike):
             if taken.predictions and _shown_by(submission, taken.predictions, scale):
                 taken.owners = taken.owners or owners
@@ -375,7 +388,7 @@ class LookCounter:
                     completes=taken.look,
                 )
                 self._held.look(request)
-            taken.predictions = whole
+            taken.predictions, taken.first_probability = whole, _first_probability(whole)
             return taken
         return None
 
@@ -425,12 +438,15 @@ def _may_have_won(model: Model | None, trials: Sequence[ValidationScore]) -> boo
     )
 
 
+def _first_probability(predictions: Predictions | None) -> float:
+    if predictions is None or predictions.proba is None:
+        return math.nan
+    return float(predictions.proba.item(0))
+
+
 def _shown_by(submission: ModelPredictions, known: Predictions, scale: float) -> bool:
     """Return whether the `known` predictions already show everything in the submission."""
     asked = submission.predicted.predictions
-    both = asked.proba is not None and known.proba is not None and (asked.proba, known.proba)
-    if both and abs(both[0].item(0) - both[1].item(0)) > HALF_PRECISION:
-        return False  # The quick answer, since each look is compared with all before it.
     return known.covers(
         replace(asked, values=known.values) if submission.labels_implied else asked, scale, 1
     )

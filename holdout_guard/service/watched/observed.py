@@ -106,7 +106,7 @@ class HoldoutRows:
     def count(self, rows: Positions) -> int:
         """Return how many distinct rows of the holdout are among these rows of the table."""
         places = self.at(rows)
-        return len(np.unique(places[places >= 0]))
+        return int(np.count_nonzero(np.bincount(places[places >= 0])))
 
     def label_mapping(self, given: NDArray[Any], rules: ScoringRules) -> LabelMapping | None:
         """Return the function that turns the script's labels into the study's, or None.
