@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from holdout_guard.data.lookup import Positions, Sample, equal, is_telling
 from holdout_guard.ledger.records import Model
@@ -198,6 +199,8 @@ class Tables:
         `names` returns what the script calls the scored rows.
         """
         rows, fitted, names = scoring.rows, scoring.output.fitted, cache(names)
+        if scoring.stops_training:
+            used_for = "validation"
         if isinstance(table, ScriptSplit) and self._is_reversed(table, rows, fitted):
             table.swap_splits()
         if scoring.unseen and not scoring.placeholder and self._has_learnt_held(fitted, table):
@@ -247,7 +250,7 @@ class Tables:
             return
         table.note_use(rows)
         for part, positions in table.parts.items():
-            inside = np.isin(rows, positions)
+            inside = _among(rows, positions, table)
             if part == "inner" and positions is not table.test:
                 is_new = not fitted.training or self.are_new_to(fitted, table, rows)
                 if inside.all() and is_new:
@@ -282,7 +285,7 @@ class Tables:
         """Return whether the model was fitted on this table, but on under half of these rows."""
         learnt = [r for each, r in self._training_in(fitted, table) if each.use != "eval_set"]
         # A few rows can pass for their duplicates.
-        return bool(learnt) and all(np.isin(rows, each).mean() < 0.5 for each in learnt)
+        return bool(learnt) and all(_among(rows, each, table).mean() < 0.5 for each in learnt)
 
     def could_be_outside(self, trained: TrainingRows, fitted_on: Sample, sample: Sample) -> bool:
         """Return whether scored rows that no table has are really other rows.
@@ -520,6 +523,13 @@ class Tables:
             found = ((trained, _rows_in(table, trained)) for trained in fitted.training)
             self._checked[fitted, table] = [(k, rows) for k, rows in found if rows is not None]
         return self._checked[fitted, table]
+
+
+def _among(rows: Positions, others: Positions, table: KnownRows) -> NDArray[np.bool_]:
+    """Return `np.isin(rows, others)` for positions in a table, without sorting them."""
+    is_other = np.zeros(len(table) + 1, bool)  # The position -1 takes the last entry.
+    is_other[others] = True
+    return is_other[rows]
 
 
 def _rows_in(table: KnownRows, trained: TrainingRows) -> Positions | None:

@@ -66,7 +66,8 @@ class ScriptTracker:
         """Scores of which only the labels are known, each with its lines and its labels' names."""
         self._queries: dict[Fitted, str] = {}
         self.outcome = ev.WatchEnded()
-        self._has_trained = self._has_validated = False
+        self._has_trained = False
+        self._last_fit_was_a_fold = False
         self._has_study = False
         """Whether the script had a `Study` of its own while it trained a network."""
         self.choice_evidence: deque[ChoiceEvidence] = deque(maxlen=_MOST_CHOICE_EVIDENCE)
@@ -102,7 +103,7 @@ class ScriptTracker:
                 case obs.Score():
                     self._score(seen, call)
                 case obs.Training():
-                    self._has_trained = True
+                    self._has_trained, self._last_fit_was_a_fold = True, False
                     self._has_study |= _has_own_study(call)
                     self._networks.trained(seen, self._time)
                 case obs.NetworkEvaluation():
@@ -133,7 +134,8 @@ class ScriptTracker:
         except HoldoutSpent:
             tests = None  # Unnamed, it was not held to the policy, and its looks do not fit it.
         self.tables.finish(with_unviewed=tests is not None and not self.ledger.has_unlisted)
-        saw_score = self.sets.by_key or self._has_validated or self.candidates.fold_loops
+        # Cross-validation says nothing of what became of a model that was fitted beside it.
+        saw_score = self.sets.by_key or self._last_fit_was_a_fold
         if tests is None:
             listed = tuple(each.listed() for each in self.sets.by_key.values())
             self.outcome = ev.WatchEnded("test-set-unknown", listed)
@@ -178,7 +180,8 @@ class ScriptTracker:
         else:
             training = self._learn(seen, "cv" if seen.is_search else "fit", sample)
         self._has_fitted = True
-        self._has_trained |= seen.y is not None
+        if seen.y is not None:
+            self._has_trained, self._last_fit_was_a_fold = True, False
         if seen.description:
             self._models.describe(seen.model, seen.description)
         self._models.fit(seen.model, training, incremental=seen.incremental)
@@ -213,7 +216,6 @@ class ScriptTracker:
         Refitting a scored model on more rows than before is evidence that the script chose it.
         """
         model = identify(seen.model, seen.description)
-        self._has_validated |= use == "cv"
         # Within `study.run` the script keeps the record itself, with `log_cv`.
         runs = None if _is_within_own_run() else seen.runs
         works = [Learning(use, model, sample, self._time, runs, seen.predicts)]
@@ -459,7 +461,9 @@ class ScriptTracker:
             return None
         if not self.tables.could_be_outside(fitted.training[0], train, sample):
             return None
-        return self.candidates.add(train, sample, scoring, _lines(call), source)
+        candidate = self.candidates.add(train, sample, scoring, _lines(call), source)
+        self._last_fit_was_a_fold |= _lines(call) in self.candidates.fold_loops
+        return candidate
 
     def _adopt(self, candidate: HeldOutSet) -> None:
         """Make an inferred test set one of the script's splits, and count its scores so far."""

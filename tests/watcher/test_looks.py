@@ -199,7 +199,8 @@ LEAKS = {
 @pytest.mark.parametrize("leak", LEAKS)
 def test_learning_from_held_out_rows_is_an_error_and_only_an_eval_set_a_look(leak):
     with hg.watch("w"):
-        LEAKS[leak](*split())
+        X_train, X_test, y_train, y_test = split()
+        LEAKS[leak](X_train, X_test, y_train, y_test)
     assert findings(hg.load())["trained-on-holdout"] == "error"
     assert hg.load().test.looks == (leak == "eval_set")
 

@@ -6,7 +6,13 @@ import numpy as np
 import pytest
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.metrics import accuracy_score, log_loss
-from sklearn.model_selection import KFold, StratifiedShuffleSplit, train_test_split
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    StratifiedShuffleSplit,
+    cross_val_score,
+    train_test_split,
+)
 
 import holdout_guard as hg
 from tests.cases import findings, people, tree
@@ -225,3 +231,93 @@ def test_the_report_is_of_the_split_whose_model_was_saved():
             if seed == 1:
                 pickle.dumps(model)
     assert (count()[0], report()["estimate"]["score"]) == (101, scores[1])
+
+
+def parts_cut_by(cut):
+    """Rows to fit on, 100 rows to stop early on and 80 test rows, each as features and labels."""
+    if cut == "two splits":
+        A, C, a, c = train_test_split(X, y, test_size=80, random_state=0)
+        A, B, a, b = train_test_split(A, a, test_size=100, random_state=0)
+    elif cut == "a split and a slice":
+        A, C, a, c = train_test_split(X, y, test_size=80, random_state=0)
+        A, B, a, b = A[:-100], A[-100:], a[:-100], a[-100:]
+    elif cut == "a slice and a split":
+        A, B, a, b = train_test_split(X[:420], y[:420], test_size=100, random_state=0)
+        C, c = X[420:], y[420:]
+    elif cut == "the test set from the training rows":
+        A, B, a, b = train_test_split(X, y, test_size=100, random_state=0)
+        A, C, a, c = train_test_split(A, a, test_size=80, random_state=0)
+    elif cut == "halves":
+        A, B, a, b = train_test_split(X, y, test_size=180, random_state=0)
+        B, C, b, c = train_test_split(B, b, test_size=80, random_state=0)
+    else:
+        A, B, C, a, b, c = X[:320], X[320:420], X[420:], y[:320], y[320:420], y[420:]
+    return (A, a), (B, b), (C, c)
+
+
+def stop_early(cut, also=None, *, is_named=True):
+    (X_fit, y_fit), (X_es, y_es), last = parts_cut_by(cut)
+    if also == "a baseline first":
+        tree().fit(X_fit, y_fit).score(X_es, y_es)
+    model = pytest.importorskip("xgboost").XGBClassifier(n_estimators=5, early_stopping_rounds=2)
+    model.fit(X_fit, y_fit, eval_set=[(X_es, y_es)], verbose=False)
+    if also:
+        model.score(X_es, y_es)
+    if not is_named:
+        return model.score(*last)
+    X_test, y_test = last
+    return model.score(X_test, y_test)
+
+
+CUTS = [
+    *("two splits", "a split and a slice", "a slice and a split", "halves", "slices"),
+    "the test set from the training rows",
+]
+
+
+@pytest.mark.parametrize("cut", CUTS)
+@pytest.mark.parametrize("also", [None, "its score"])
+def test_a_part_that_training_stops_on_is_for_validation_whatever_it_is_called(cut, also, guard):
+    with hg.watch("w"):
+        score = stop_early(cut, also)
+    assert (count(), report()["estimate"]["score"]) == ((80, 1), score)
+    guard("check", "--strict")
+
+
+@pytest.mark.parametrize("cut", CUTS)
+def test_stopping_early_on_a_part_that_was_taken_for_the_test_set_is_no_error(cut):
+    for test in (None, "X_test"):
+        with hg.watch("w", test=test):
+            score = stop_early(cut, "a baseline first")
+        found = findings(hg.load("w"))
+        assert "error" not in found.values()
+        if test or "test-set-unknown" not in found:
+            assert report()["estimate"]["score"] == score
+
+
+@pytest.mark.parametrize("cut", CUTS)
+def test_stopping_early_beside_an_unnamed_test_set_gives_its_score_or_none(cut):
+    with hg.watch("w"):
+        score = stop_early(cut, is_named=False)
+    found = findings(hg.load("w"))
+    assert "error" not in found.values()
+    assert "test-set-unknown" in found or report()["estimate"]["score"] == score
+
+
+@pytest.mark.parametrize("splits", [False, True])
+@pytest.mark.parametrize("how", ["a search", "cross_val_score", "a loop over folds"])
+def test_cross_validation_does_not_stand_for_the_score_of_a_model_fitted_beside_it(
+    how, splits, guard
+):
+    with hg.watch("w"):
+        A, _, a, _ = train_test_split(X, y, random_state=0) if splits else (X, None, y, None)
+        if how == "a search":
+            GridSearchCV(tree(), {"max_depth": [1, 2]}, cv=2).fit(A, a)
+        else:
+            if how == "cross_val_score":
+                cross_val_score(tree(), A, a, cv=2)
+            else:
+                for fit, held in KFold(3).split(A):
+                    tree().fit(A.iloc[fit], a.iloc[fit]).score(A.iloc[held], a.iloc[held])
+            tree().fit(A, a)
+    assert "FAIL warning no-score-seen" in guard("check", code=1).output

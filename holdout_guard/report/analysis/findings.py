@@ -119,6 +119,8 @@ def _trained_on_holdout(summary: StudySummary, state: HoldoutState) -> str | Non
         f"{verb} {_models(events)} {on} {counted(max(e.rows for e in events), 'row')} of {name}"
         for use, (verb, on) in _USES.items()
         if (events := [each for each in state.fitted_on if each.use == use])
+        # While the test set is unknown, these rows may be the ones that were meant to stop on.
+        if use != "eval_set" or summary.watch.doubt != "test-set-unknown"
     ]
     if facts:
         return (
