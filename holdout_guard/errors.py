@@ -7,6 +7,7 @@ that Python can show a call where the terminal shows a command.
 import difflib
 import json
 import sys
+import traceback
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -148,6 +149,10 @@ class LedgerError(GuardError):
     """The ledger is missing, damaged, foreign or cannot be written."""
 
 
+class OutOfMemory(LedgerError, MemoryError):
+    """The rows or predictions do not fit in the memory that the process may use."""
+
+
 class GuardWarning(_WithHints, UserWarning):
     """The work goes on, but something bears on what its numbers mean."""
 
@@ -179,6 +184,18 @@ def collecting_warnings() -> Iterator[list[GuardWarning]]:
         yield found
     finally:
         _collected.reset(previous)
+
+
+@contextmanager
+def explaining_lack_of_memory(work: str, advice: str) -> Iterator[None]:
+    """Turn a bare `MemoryError` into an error that says what was being done, and how to go on."""
+    try:
+        yield
+    except OutOfMemory:
+        raise
+    except MemoryError as error:
+        traceback.clear_frames(error.__traceback__)  # Their variables hold the memory.
+        raise OutOfMemory(f"There is not enough memory to {work}. {advice}") from None
 
 
 def warn(*message: str | Hint) -> None:

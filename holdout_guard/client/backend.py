@@ -12,6 +12,7 @@ from holdout_guard.client import downloads, messages
 from holdout_guard.client.connection import Connection
 from holdout_guard.data.dataset import RowSet
 from holdout_guard.data.sources import containers, serialization
+from holdout_guard.data.sources.serialization import BlockArray
 from holdout_guard.errors import BadInput, Either, warn
 from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.records import Interval, Scores, ScoringRules, StoredRows
@@ -22,6 +23,7 @@ from holdout_guard.ledger.storage.blobs import decrypt
 from holdout_guard.metrics.custom import RowMetric
 from holdout_guard.metrics.definition import Metric
 from holdout_guard.metrics.predictions import Predictions, RowPredictions
+from holdout_guard.metrics.probabilities import LargeTable, Probabilities
 from holdout_guard.metrics.tasks import task_of
 from holdout_guard.metrics.uncertainty.resampling import Floats
 from holdout_guard.progress import with_progress
@@ -37,6 +39,9 @@ from holdout_guard.service.backend import (
     PinnedSeal,
 )
 from holdout_guard.service.training_set import TrainingSet
+
+_MOST_CELLS_AS_JSON = 2**14
+"""Larger tables of probabilities are attached: JSON takes far longer to read than to score."""
 
 
 class RemoteBackend(Backend):
@@ -127,16 +132,16 @@ class RemoteBackend(Backend):
         """Do nothing: a server that lacks the metric refuses the look before it is spent."""
 
     def _take_look(self, command: commands.TakeLook) -> LookOutcome:
-        message = self._look_message(command.holdout, command.request)
-        feedback = self._connection.post("looks", message, messages.Feedback, repeatable=True)
+        feedback = self._post_predictions("looks", command, messages.Feedback)
         _repeat_warnings(feedback.warnings)
-        rules, status = self._begun[command.holdout]
+        (rules, status), submission = self._begun[command.holdout], command.request.submission
+        assert submission is not None
         scores = Scores(
             status.rows,
             {} if feedback.score is None else {rules.metric: feedback.score},
             interval=feedback.interval and Interval(*feedback.interval, exact=True),
             rounded=True,
-            repeats=1 + len(message.predictions.further_repeats),
+            repeats=len(submission.predicted.predictions.each_repeat),
         )
         return LookOutcome(
             rules=rules,
@@ -150,8 +155,7 @@ class RemoteBackend(Backend):
         )
 
     def _submit_entry(self, command: commands.SubmitEntry) -> bool:
-        message = self._look_message(command.holdout, command.request)
-        entered = self._connection.post("entries", message, messages.EntryFeedback, repeatable=True)
+        entered = self._post_predictions("entries", command, messages.EntryFeedback)
         _repeat_warnings(entered.warnings)
         return entered.new
 
@@ -255,7 +259,17 @@ class RemoteBackend(Backend):
 
         return downloads.with_local_files(rows, f"{self.address} {self.name}", fetch)
 
-    def _look_message(self, holdout: str, request: LookRequest) -> messages.LookMessage:
+    def _post_predictions(
+        self, route: str, command: commands.TakeLook | commands.SubmitEntry, answer: type[Answer]
+    ) -> Answer:
+        """Send a look or an entry, and return the answer."""
+        tables: list[BlockArray] = []
+        message = self._look_message(command.holdout, command.request, tables)
+        return self._connection.post(route, message, answer, repeatable=True, tables=tables)
+
+    def _look_message(
+        self, holdout: str, request: LookRequest, tables: list[BlockArray]
+    ) -> messages.LookMessage:
         """Return the request as a message. Slices and extra metric functions are refused."""
         given, (rules, _) = request.submission, self._begun[holdout]
         assert given is not None
@@ -266,12 +280,12 @@ class RemoteBackend(Backend):
             self.name,
             holdout,
             self._seal_number,
-            predictions=as_message(rules, given.predicted.predictions),
+            predictions=as_message(rules, given.predicted.predictions, tables),
             call=request.call,
             reason=request.reason,
             run=request.run,
             metrics=given.metrics,
-            baseline=as_message(rules, baseline) if baseline else None,
+            baseline=as_message(rules, baseline, tables) if baseline else None,
             baseline_name=given.baseline_name,
             model=given.model,
             params=given.params,
@@ -282,14 +296,18 @@ class RemoteBackend(Backend):
         )
 
 
-def as_message(rules: ScoringRules, predictions: Predictions) -> messages.Predicted:
+def as_message(
+    rules: ScoringRules, predictions: Predictions, tables: list[BlockArray] | None = None
+) -> messages.Predicted:
     """Return predictions as JSON values, with each class under its own label.
+
+    If `tables` is given, many probabilities are appended to it, to be attached to the message.
 
     Raises:
         BadInput: If a freeform answer would not survive the trip through JSON.
     """
     if predictions.repeats:
-        first, *further = (as_message(rules, each) for each in predictions.repeats)
+        first, *further = (as_message(rules, each, tables) for each in predictions.repeats)
         return first.replace(further_repeats=tuple(further))
     if predictions.answers is None:
         values = predictions.values.tolist()
@@ -304,9 +322,23 @@ def as_message(rules: ScoringRules, predictions: Predictions) -> messages.Predic
     proba, decision_values = predictions.proba, predictions.decision_values
     return messages.Predicted(
         values,
-        None if proba is None else proba.tolist(),
+        None if proba is None else _listed_or_attached(proba, tables),
         None if decision_values is None else decision_values.tolist(),
     )
+
+
+def _listed_or_attached(
+    proba: Probabilities, tables: list[BlockArray] | None
+) -> list[list[float]] | messages.AttachedTable:
+    """Return probabilities as lists, or append them to `tables` and return their place there."""
+    rows, columns = proba.shape
+    if tables is None or rows * columns <= _MOST_CELLS_AS_JSON:
+        listed: list[list[float]] = np.asarray(proba).tolist()
+        return listed
+    offset = sum(earlier.nbytes for earlier in tables)
+    tables.append(proba.unscaled if isinstance(proba, LargeTable) else BlockArray.of(proba))
+    dtype: Any = tables[-1].dtype.str
+    return messages.AttachedTable(dtype, columns, offset)
 
 
 def _is_too_large(out_of_fold: bytearray) -> bool:

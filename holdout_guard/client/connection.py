@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 from urllib.parse import urlencode, urlsplit
@@ -88,19 +89,28 @@ class Connection:
         given = {name: value for name, value in query.as_dict().items() if value is not None}
         return self._request("GET", f"{route}?{urlencode(given)}", None, answer, _RETRY_ALWAYS)
 
-    def post(self, route: str, body: Record, answer: type[T], *, repeatable: bool = False) -> T:
+    def post(
+        self,
+        route: str,
+        body: Record,
+        answer: type[T],
+        *,
+        repeatable: bool = False,
+        tables: Sequence[messages.RawTable] = (),
+    ) -> T:
         """Send a POST with this body, and return the decoded answer.
 
         `repeatable` says that a second arrival changes nothing, so a lost answer may be retried.
+        `tables` are those that the body names as attached.
         """
         # Predictions are finite, and too many for the strict encoder.
         plain = isinstance(body, messages.LookMessage)
         content = msgspec.json.encode(body) if plain else codec.encode(body).encode()
-        if len(content) > messages.MOST_BYTES:
-            size, limit = counted(len(content), "byte"), f"{messages.MOST_BYTES:,}"
-            raise BadInput(f"The request has {size}, and a server takes {limit}. It was not sent.")
+        _require_within(messages.MOST_BYTES, len(content))
+        whole = messages.BodyWithTables(content, tables) if tables else content
+        _require_within(messages.MOST_BYTES_WITH_TABLES, len(whole))
         return self._request(
-            "POST", route, content, answer, _RETRY_ALWAYS if repeatable else _RETRY_IF_UNSENT
+            "POST", route, whole, answer, _RETRY_ALWAYS if repeatable else _RETRY_IF_UNSENT
         )
 
     def check_chain(self) -> None:
@@ -122,7 +132,12 @@ class Connection:
         raise self._not_our_server("it did not refuse")
 
     def _request(
-        self, method: str, route: str, body: bytes | None, answer: type[T], retries: urllib3.Retry
+        self,
+        method: str,
+        route: str,
+        body: bytes | messages.BodyWithTables | None,
+        answer: type[T],
+        retries: urllib3.Retry,
     ) -> T:
         """Send a request, and decode its answer as the type `answer`. `bytes` is not decoded.
 
@@ -134,6 +149,8 @@ class Connection:
         self._pools[os.getpid()] = pool
         self._token = self._token or _token_for(self.url)
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        if isinstance(body, messages.BodyWithTables):
+            headers |= {"Content-Type": messages.WITH_TABLES, "Content-Length": str(len(body))}
         try:
             response = pool.urlopen(
                 method,
@@ -195,6 +212,15 @@ class Connection:
             ) from None
         return ev.LogRecord(
             listed.seq, listed.at, listed.study, listed.run, listed.origin, event, ""
+        )
+
+
+def _require_within(limit: int, size: int) -> None:
+    """Raise `BadInput` for a request that has more bytes than a server takes."""
+    if size > limit:
+        raise BadInput(
+            f"The request has {counted(size, 'byte')}, and a server takes {limit:,}. It was not "
+            "sent."
         )
 
 

@@ -3,7 +3,9 @@
 Nothing that a client sends names an author, a time or a count.
 """
 
-from typing import Annotated, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Protocol
 
 from msgspec import Meta, Raw, field
 
@@ -15,7 +17,11 @@ from holdout_guard.report.model.report_format import Format
 from holdout_guard.report.verify.saved import SavedReport
 
 MOST_BYTES = 64 * 2**20
-"""The largest request body that a server takes."""
+"""The largest request body that a server takes, apart from attached tables."""
+MOST_BYTES_WITH_TABLES = 2**31
+"""The largest look or entry with attached tables: ten times 50,000 by 1,000 float32 numbers."""
+WITH_TABLES = "application/octet-stream"
+"""The media type of a request with attached tables."""
 MOST_OUT_OF_FOLD = 128 * 2**20
 """The most bytes that a run's out-of-fold predictions may have once they are decompressed."""
 MOST_FILES = 5000
@@ -89,11 +95,52 @@ class Figures(Record, frozen=True):
     blob: Word
 
 
+class AttachedTable(Record, frozen=True):
+    """Probabilities that follow the message as raw numbers, row by row.
+
+    The request is then of the type application/octet-stream, with the message on its first line.
+    """
+
+    dtype: Literal["<f2", "<f4", "<f8", ">f2", ">f4", ">f8"]
+    """The numbers' byte order and size, as NumPy writes them."""
+    columns: Count
+    offset: Count
+    """Where the table starts, in bytes after the message's line.
+
+    Tables follow each other without gaps: the model's, its further repeats', and the baseline's.
+    """
+
+
+class RawTable(Protocol):
+    """The numbers of an `AttachedTable`."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def pieces(self) -> Iterator[bytes | memoryview]: ...
+
+
+@dataclass(frozen=True)
+class BodyWithTables:
+    """A request's body. It can be iterated again, so a request that failed can be repeated."""
+
+    message: bytes
+    tables: Sequence[RawTable]
+
+    def __len__(self) -> int:
+        return len(self.message) + 1 + sum(table.nbytes for table in self.tables)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield self.message + b"\n"
+        for table in self.tables:
+            yield from table.pieces()
+
+
 class Predicted(Record, frozen=True):
     """A prediction for each row of the holdout, in the order of its features."""
 
     values: list[Any]
-    proba: list[list[float]] | None = None
+    proba: list[list[float]] | AttachedTable | None = None
     """A column for each class, in the order of the seal's `classes`."""
     decision_values: list[float] | None = field(default=None, name="margin")
     """A binary model's decision function."""

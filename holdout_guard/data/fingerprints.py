@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from holdout_guard.data.dataset import RowSet
 from holdout_guard.data.labels import MOST_WHOLE_CLASSES
-from holdout_guard.data.sources import containers
+from holdout_guard.data.sources import containers, long_texts
 from holdout_guard.data.sources.cells import Hashes, lossless_array, mix, read_cells, text_hashes
 from holdout_guard.data.sources.column_view import ColumnView, spread, view_of
 from holdout_guard.ledger.records import DataFingerprints
@@ -46,8 +46,12 @@ def ranks(vector: Any) -> NDArray[np.int64]:
     numbers = read_cells(vector, exact=False).numbers
     if numbers is not None:
         return np.unique(numbers, return_inverse=True)[1].astype(np.int64)
-    values = pd.Series(lossless_array(vector), dtype=object)
-    return np.asarray(pd.factorize(values.fillna("").map(str), sort=True)[0], dtype=np.int64)
+    if long_texts.is_in_arrow(vector):
+        return long_texts.ranks(vector)
+    values = lossless_array(vector).astype(object, copy=False)
+    texts = list(map(str, np.where(pd.isna(values), "", values)))
+    rank_of = {text: rank for rank, text in enumerate(sorted(set(texts)))}
+    return np.fromiter(map(rank_of.__getitem__, texts), np.int64, len(texts))
 
 
 def is_counter(keys: NDArray[Any]) -> bool:
@@ -115,11 +119,18 @@ def fingerprints_of(name: str, target: object, rows: RowSet) -> DataFingerprints
     )
     scope = f"{name}\n{target}\n"
     # A column's least hash stays when other rows go or come.
-    suggestive = [
-        _short_hash(scope + c, row_fingerprints(np.asarray(v)).min()) for c, v in columns.items()
-    ]
+    suggestive = [_short_hash(scope + c, _least_hash(v)) for c, v in columns.items()]
     sequence = _short_hash(scope, labels) if is_irregular(labels) else None
     return DataFingerprints(tuple(conclusive), tuple(suggestive), sequence)
+
+
+def _least_hash(column: Any) -> Any:
+    """Return the least fingerprint of a column's values, whatever the column is called."""
+    if long_texts.is_in_arrow(column):
+        return (
+            ColumnView(len(column), 1, None, lambda _: column).digest(salts=text_hashes("0")).min()
+        )
+    return row_fingerprints(np.asarray(column)).min()
 
 
 def _label_codes(labels: NDArray[Any]) -> NDArray[np.int64]:
@@ -138,6 +149,8 @@ def _label_pattern_along(column: Any, labels: NDArray[np.int64]) -> str | None:
 
     This equals `_pattern_hash(ranks(column), labels)`, but sorts a numeric column only once.
     """
+    if long_texts.are_long_texts(column):
+        return _pattern_hash(ranks(column), labels)
     values = lossless_array(column)
     numbers = values if values.dtype == np.float64 else read_cells(values, exact=False).numbers
     if numbers is None or np.isnan(numbers).any():

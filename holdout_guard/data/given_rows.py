@@ -167,7 +167,7 @@ def source_digest(*pieces: tuple[int, RowSet]) -> str:
     digest = hashlib.sha256()
     for partition, piece in pieces:
         digest.update(bytes([partition]))
-        for segment in serialization.interleaved(*serialization.in_columns(piece.as_document())):
+        for segment in serialization.in_pieces(piece.as_document()):
             digest.update(segment)
     return digest.hexdigest()
 

@@ -23,6 +23,7 @@ _FOR_PREDICTIONS = (
 TITLES = (*_FOR_PREDICTIONS, "label", "class", "target")
 """Names for a column of predictions. The last three may also head a column of true labels."""
 _FEWEST_MISFITS = 3
+_CELLS_AT_ONCE = 2**16
 _PROBABILITY = r"(y[\W_]?)?(pred(icted|iction)?[\W_]?)?(probabilit(y|ies)|probas?|probs?|score|p)"
 _PREDICTION = r"((y[\W_]?)?pred(icted|iction)?s?|class|x)"
 _AFFIXES = (
@@ -358,7 +359,7 @@ def _labels_fit_probabilities(
     return any(high.min(initial=1) >= low.max(initial=0) for high, low in pairs)
 
 
-def check_column_order(codes: NDArray[Any], proba: NDArray[Any], classes: Sequence[Label]) -> None:
+def check_column_order(codes: NDArray[Any], proba: Any, classes: Sequence[Label]) -> None:
     """Refuse probabilities whose columns fit the predicted labels only in another order.
 
     A label need not be the likeliest class, as under costs. So the refusal needs each label to go
@@ -369,7 +370,11 @@ def check_column_order(codes: NDArray[Any], proba: NDArray[Any], classes: Sequen
         return
     # For each predicted label and each column: in how many rows is that column the highest?
     highest = np.zeros((len(predicted), len(classes)))
-    np.add.at(highest, rows, proba >= proba.max(axis=1, keepdims=True))
+    step = max(1, _CELLS_AT_ONCE // len(classes))
+    for start in range(0, len(codes), step):
+        block = proba[start : start + step]
+        row, column = np.nonzero(block >= block.max(axis=1, keepdims=True))
+        np.add.at(highest, (rows[start + row], column), 1)
     places = np.arange(len(predicted))
     misfits = len(codes) - highest[places, predicted].sum()
     if misfits < _FEWEST_MISFITS:

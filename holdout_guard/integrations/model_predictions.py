@@ -19,7 +19,7 @@ from holdout_guard.errors import Argument, BadInput, Either
 from holdout_guard.integrations import model_inputs, models
 from holdout_guard.ledger.metric_names import recorded_name
 from holdout_guard.ledger.records import Columns
-from holdout_guard.metrics import probe
+from holdout_guard.metrics import probabilities, probe
 from holdout_guard.metrics.custom import CustomMetric
 from holdout_guard.metrics.definition import Metric, as_metric, is_made_scorer, require_weighable
 from holdout_guard.metrics.predictions import Predictions, RowPredictions
@@ -62,9 +62,19 @@ class PredictionsBuilder:
         return replace(self, rows=self.rows.take(np.arange(len(self.rows))))
 
     def of_model(
-        self, model: Any, transform: Any, metrics: Any, baseline: Any, outputs: Any = None
+        self,
+        model: Any,
+        transform: Any,
+        metrics: Any,
+        baseline: Any,
+        outputs: Any = None,
+        *,
+        is_last: bool = True,
     ) -> ModelPredictions:
-        """Return a fitted model's predictions, with what is known of the model."""
+        """Return a fitted model's predictions, with what is known of the model.
+
+        Unless it `is_last` to predict, its output is copied, since a model may reuse its buffer.
+        """
         if not models.is_model(model):
             raise BadInput(
                 "evaluate() takes a fitted model with a predict method, or a function of X, not "
@@ -73,7 +83,12 @@ class PredictionsBuilder:
         asked = self._extra_metrics(metrics)
         X = model_inputs.transformed(self.rows.native_features(), transform)
         predictions = models.predict(
-            model, X, self.task, outputs=outputs, class_names=self._class_names
+            model,
+            X,
+            self.task,
+            outputs=outputs,
+            class_names=self._class_names,
+            borrow=is_last and not models.is_model(baseline),
         )
         if not models.is_regressor(model):
             self._require_known_task(predictions)
@@ -108,13 +123,20 @@ class PredictionsBuilder:
         """Return the user's logits as probabilities, in the order of the rows."""
         logits = self._aligner.in_order("logits", logits)
         try:
-            values = containers.as_array(logits).astype(np.float64)
+            values = containers.as_array(logits)
+            if values.ndim != 2 or values.dtype.kind != "f":
+                values = values.astype(np.float64)
         except (TypeError, ValueError):
             raise BadInput("Logits must be numbers.") from None
         if values.ndim == 1:
             return special.expit(values)
-        proba, order = special.softmax(values, axis=-1), self.task.order_of_columns(logits)
-        return proba if order is None else pd.DataFrame(proba, columns=list(map(str, order)))
+        proba = probabilities.softmax(values, np.float64)
+        order = self.task.order_of_columns(logits)
+        return (
+            proba
+            if order is None
+            else pd.DataFrame(proba, columns=list(map(str, order)), copy=False)
+        )
 
     def _require_known_task(self, predictions: Predictions) -> None:
         """Ask for the task if it was guessed, and every prediction is a training label.
@@ -198,10 +220,9 @@ class PredictionsBuilder:
         rows = len(self.rows)
         if given is None and proba is not None:
             proba = self._aligner.in_order("proba", proba)
-            table = self.task.parse_proba(proba, rows, self.task.order_of_columns(proba))
+            table = self.task.borrow_proba(proba, rows, self.task.order_of_columns(proba))
             assert isinstance(self.task, Multiclass)  # Any other task has refused them.
-            codes = self.task.codes_in(None)
-            return Predictions(codes[table[:, codes].argmax(axis=1)], table)
+            return Predictions(probabilities.likeliest(table, self.task.codes_in(None)), table)
         if given is None:
             raise BadInput("Pass predictions, with one value a row, or else proba= or logits=.")
         predictions = self.task.predictions(self._aligner.in_order("predictions", given), rows)
@@ -209,7 +230,7 @@ class PredictionsBuilder:
             return predictions
         values, proba = predictions.values, self._aligner.in_order("proba", proba)
         order = self.task.order_of_columns(proba)
-        predictions = Predictions(values, self.task.parse_proba(proba, rows, order))
+        predictions = Predictions(values, self.task.borrow_proba(proba, rows, order))
         assert predictions.proba is not None
         check_column_order(values, predictions.proba, self.task.rules.classes)
         if (positive := self.task.rules.positive) is not None and rows >= 20:

@@ -1,6 +1,6 @@
 """Identifies a user's model and gets its predictions, through the framework that handles it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,9 @@ from holdout_guard.integrations.framework import (
 )
 from holdout_guard.integrations.registry import framework_of
 from holdout_guard.ledger.records import Model
+from holdout_guard.metrics import probabilities
 from holdout_guard.metrics.predictions import Predictions
+from holdout_guard.metrics.probabilities import Probabilities
 from holdout_guard.metrics.tasks import Multiclass, Task
 from holdout_guard.service import commands
 from holdout_guard.service.backend import Backend
@@ -95,12 +97,14 @@ def predict(
     with_scores: bool = True,
     outputs: Any = None,
     class_names: Sequence[str] = (),
+    borrow: bool = False,
 ) -> Predictions:
     """Return the model's predictions for X, checked and encoded as the task's metrics take them.
 
     If `with_scores` is false, probabilities and decision values are left out. `outputs` is the
     user's word that the model gives "logits" or "probabilities", which overrules its framework's.
-    `class_names` are the data's names for the labels 0, 1 and so on.
+    `class_names` are the data's names for the labels 0, 1 and so on. With `borrow`, a large table
+    of probabilities is not copied, so the model must not change it while the result is in use.
     """
     if not isinstance(outputs, str | None) or outputs not in (None, "logits", "probabilities"):
         raise BadInput(f'outputs must be "logits" or "probabilities", not {outputs!r}.')
@@ -112,8 +116,9 @@ def predict(
         output = replace(output, classes=classes)
     if outputs is not None:
         output = _as_stated(output, outputs)
+    parse_proba = task.borrow_proba if borrow else task.parse_proba
     if output.kind == "labels":
-        return _from_labels(output, rows, task)
+        return _from_labels(output, rows, task, parse_proba)
     if output.kind == "unknown":
         raise BadInput(
             "Nothing shows whether this model's outputs are logits or probabilities. Say which, "
@@ -124,10 +129,10 @@ def predict(
         return task.predictions((output.values > threshold).astype(np.int64), rows)
     if output.classes is None:
         output = replace(output, classes=_stated_classes(model, task))
-    proba = task.parse_proba(_probability_table(output), rows, output.classes)
+    proba = parse_proba(_probability_table(output), rows, output.classes)
     assert isinstance(task, Multiclass)  # Any other task has refused the probabilities.
     codes = task.codes_in(output.classes)
-    return Predictions(codes[proba[:, codes].argmax(axis=1)], proba if with_scores else None)
+    return Predictions(probabilities.likeliest(proba, codes), proba if with_scores else None)
 
 
 def _stated_classes(model: Any, task: Task) -> list[Any] | None:
@@ -163,17 +168,21 @@ def _probability_table(output: ModelOutput) -> NDArray[Any]:
     if values.ndim == 1 or values.shape[1:] == (1,):
         second_class = special.expit(values) if are_logits else values
         return np.column_stack([1 - second_class, second_class])
-    return np.asarray(special.softmax(values, axis=1)) if are_logits else values
+    if not are_logits:
+        return values
+    return probabilities.softmax(values, values.dtype if values.dtype.kind == "f" else np.float64)
 
 
-def _from_labels(output: ModelOutput, rows: int, task: Task) -> Predictions:
+def _from_labels(
+    output: ModelOutput, rows: int, task: Task, parse_proba: Callable[..., Probabilities]
+) -> Predictions:
     """Encode predicted labels, with any probabilities and decision values that came with them."""
     predictions = task.predictions(output.values, rows)
     if not isinstance(task, Multiclass):
         return predictions
     proba = decision_values = None
     if output.probabilities is not None:
-        proba = task.parse_proba(output.probabilities, rows, output.classes)
+        proba = parse_proba(output.probabilities, rows, output.classes)
     if output.decision_values is not None:
         numbers = containers.as_array(output.decision_values).astype(np.float64)
         if numbers.shape == (rows,) and np.isfinite(numbers).all():

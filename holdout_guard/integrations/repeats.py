@@ -23,9 +23,13 @@ def of_models(
     """Return the fitted models' predictions as repeats. The rest is as in `builder.of_model`."""
     first, *others = _listed("models", models)
     # A model or a transform may change the rows, so each gets a copy.
-    repeats = [builder.with_own_rows().of_model(first, transform, metrics, baseline, outputs)]
+    repeats = [
+        builder.with_own_rows().of_model(
+            first, transform, metrics, baseline, outputs, is_last=False
+        )
+    ]
     repeats += [
-        builder.with_own_rows().of_model(model, transform, metrics, None, outputs)
+        builder.with_own_rows().of_model(model, transform, metrics, None, outputs, is_last=False)
         for model in others
     ]
     return joined(repeats)

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import PurePath
-from types import CellType, CodeType
+from types import CellType, CodeType, GeneratorType
 from typing import Any
 
 from holdout_guard.errors import BadInput
@@ -90,12 +90,19 @@ def plain(stored: Any) -> Any:
 
 
 def digest(*values: object) -> str:
-    """Return a short hash of plain values, which is the same in every process."""
+    """Return a short hash of plain values, which is the same in every process.
+
+    A generator stands for the bytes that it yields.
+    """
     hashed = hashlib.sha256()
     for value in values:
-        hashed.update(
-            hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).digest()
-        )
+        if isinstance(value, GeneratorType):
+            own = hashlib.sha256()
+            for piece in value:
+                own.update(piece)
+        else:
+            own = hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode())
+        hashed.update(own.digest())
     return hashed.hexdigest()[:32]
 
 

@@ -1,6 +1,6 @@
 """One model's predictions for a set of rows, in the form that metrics take."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import count, takewhile
 from typing import Any
@@ -10,8 +10,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from holdout_guard.data.sources import serialization
+from holdout_guard.data.sources.msgpack_stream import Piece
 from holdout_guard.errors import BadInput
-from holdout_guard.metrics import compact
+from holdout_guard.metrics import compact, probabilities
+from holdout_guard.metrics.probabilities import LargeTable, Probabilities
 
 TOLERANCE = 1e-5
 """Predictions that differ by less are the same: a rebuilt model differs by rounding."""
@@ -20,6 +22,7 @@ HALF_PRECISION = 1e-3
 HARDWARE_NOISE = 0.01
 """The mean difference between two runs of one network that low-precision arithmetic can explain."""
 MOST_REPEATS = 100
+_COLUMNS_AT_ONCE = 32
 _GRIDS = (1e-5, 1e-6, 1e-7, 2.0**-24, 1e-8, 1e-9, 1e-10, 1e-12, 2.0**-53)
 """The steps to which probabilities get rounded: decimals in a file, float16, and 1 - p."""
 
@@ -30,7 +33,7 @@ class Predictions:
 
     values: NDArray[Any]
     """Class codes, or the predicted numbers for regression."""
-    proba: NDArray[np.float64] | None = None
+    proba: Probabilities | None = None
     """One column for each class code."""
     decision_values: NDArray[np.float64] | None = None
     """A binary model's decision function. A higher value favours class code 1."""
@@ -53,11 +56,8 @@ class Predictions:
         def by_content(each: "Predictions") -> tuple[float, ...]:
             signs = np.random.RandomState(0).normal(size=len(each.values))
             arrays = (each.values, each.proba, each.decision_values)
-            return tuple(
-                float(signs @ array.reshape(len(signs), -1).astype(np.float64)[:, 0])
-                for array in arrays
-                if array is not None
-            )
+            columns = (a if len(a.shape) == 1 else a[:, 0] for a in arrays if a is not None)
+            return tuple(float(signs @ np.asarray(column, np.float64)) for column in columns)
 
         return cls._joined(sorted(repeats, key=by_content))
 
@@ -125,9 +125,13 @@ class Predictions:
 
     def take(self, rows: NDArray[Any]) -> "Predictions":
         """Return the predictions for the rows at these positions."""
+
+        def taken(array: Any) -> Any:
+            return probabilities.take(array, rows) if isinstance(array, LargeTable) else array[rows]
+
         return self.map_repeats(
             lambda each: Predictions(
-                **{n: a[rows] for n, a in each.arrays.items() if a is not None}
+                **{n: taken(a) for n, a in each.arrays.items() if a is not None}
             )
         )
 
@@ -142,7 +146,9 @@ class Predictions:
         if self.proba is not None and other.proba is not None:
             if self.proba.shape != other.proba.shape:
                 return False
-            differences = np.abs(self.proba - other.proba).max(axis=1)
+            differences = probabilities.by_row(
+                lambda ours, theirs: np.abs(ours - theirs).max(axis=1), self.proba, other.proba
+            )
         elif other.proba is not None:
             return False
         elif scale:
@@ -219,7 +225,15 @@ class RowPredictions:
 
     def pack(self) -> bytearray:
         """Return the bytes that the ledger stores. Out-of-fold predictions are compressed."""
-        arrays = {"rows": self.rows, "truth": self.y_true, "units": self.clusters}
+        return serialization.pack(self._document())
+
+    def in_pieces(self) -> Iterator[Piece]:
+        """Yield the bytes of `pack` in small pieces."""
+        return serialization.in_pieces(self._document())
+
+    def _document(self) -> dict[str, Any]:
+        """Return the arrays under their stored names. A large table is stored unscaled."""
+        arrays: dict[str, Any] = {"rows": self.rows, "truth": self.y_true, "units": self.clusters}
         first, *further = self.predictions.each_repeat
         repeats = ((f"repeat{number}_", each) for number, each in enumerate(further, start=1))
         for prefix, each in (("", first), ("baseline_", self.baseline), *repeats):
@@ -227,12 +241,15 @@ class RowPredictions:
                 arrays |= {
                     prefix + _stored_name(name): array for name, array in each.arrays.items()
                 }
+                if isinstance(each.proba, LargeTable) and self.y_true is None:
+                    arrays[f"{prefix}proba"] = each.proba.unscaled
+                    arrays[f"{prefix}divisors"] = each.proba.divisors
         # A look is not compressed: looks are few and must be quick, while runs are many.
         if self.y_true is None:
-            return serialization.pack(arrays)
+            return arrays
         plain = [name for name, a in arrays.items() if a is not None and a.dtype.kind in "biuf"]
         shrunk = [[name, *compact.shrink(np.asarray(arrays.pop(name)))] for name in plain]
-        return serialization.pack(arrays | {"shrunk": shrunk})
+        return arrays | {"shrunk": shrunk}
 
     @staticmethod
     def unpacked_size(data: bytearray) -> int:
@@ -243,7 +260,17 @@ class RowPredictions:
     @classmethod
     def unpack(cls, data: bytearray) -> "RowPredictions":
         """Rebuild the predictions from the bytes that `pack` returned."""
-        arrays = serialization.unpack(data)
+        arrays = serialization.unpack_in_place(data)
+        for name, array in arrays.items():
+            if not isinstance(array, np.ndarray):
+                continue
+            divisors = arrays.get(name.removesuffix("proba") + "divisors")
+            if name.endswith("proba") and (
+                divisors is not None or probabilities.is_large(array.shape)
+            ):
+                arrays[name] = LargeTable.of(array, divisors)
+            else:
+                arrays[name] = array.copy()
         arrays |= {name: compact.restore(rest) for name, *rest in arrays.pop("shrunk", ())}
 
         def predictions(prefix: str) -> Predictions:
@@ -299,7 +326,7 @@ def _agree(known: NDArray[Any] | None, asked: NDArray[Any] | None, tolerance: fl
 
 
 def _probabilities_agree(
-    known: NDArray[np.float64] | None, asked: NDArray[np.float64] | None, positive: int | None
+    known: Probabilities | None, asked: Probabilities | None, positive: int | None
 ) -> bool:
     """Return True if `asked` is absent, or equals `known` up to rounding.
 
@@ -310,27 +337,37 @@ def _probabilities_agree(
         return True
     if known is None or known.shape != asked.shape:
         return False
-    errors, larger = np.abs(known - asked), np.maximum(known, asked)
-    if errors.max(initial=0) > HALF_PRECISION:
-        return False
-    beyond = (errors - HALF_PRECISION * larger).max(axis=0, initial=0)
-    for column in np.flatnonzero(beyond):
-        slack = 2 * max(_rounding_step(known[:, column]), _rounding_step(asked[:, column]))
-        if known.shape[1] == 2 and positive == 1 - column:
-            # This is 1 - p, which has the error of p. That must be small beside the column itself.
-            slack = max(slack, 0.01 * float(larger[:, column].max()))
-        if beyond[column] > slack:
+    beyond = np.zeros(known.shape[1])
+    for at in probabilities.row_blocks(known.shape):
+        ours, theirs = known[at], asked[at]
+        errors = np.abs(ours - theirs)
+        if (worst := errors.max(initial=0)) > HALF_PRECISION:
             return False
+        if worst:
+            excess = errors - HALF_PRECISION * np.maximum(ours, theirs)
+            np.maximum(beyond, excess.max(axis=0), out=beyond)
+    doubtful = np.flatnonzero(beyond)
+    for start in range(0, len(doubtful), _COLUMNS_AT_ONCE):
+        columns = doubtful[start : start + _COLUMNS_AT_ONCE]
+        for column, ours, theirs in zip(
+            columns, known[:, columns].T, asked[:, columns].T, strict=True
+        ):
+            slack = 2 * max(_rounding_step(ours), _rounding_step(theirs))
+            if known.shape[1] == 2 and positive == 1 - column:
+                # This is 1 - p, which has the error of p. That must be small beside the column.
+                slack = max(slack, 0.01 * float(max(ours.max(), theirs.max())))
+            if beyond[column] > slack:
+                return False
     return True
 
 
-def _rounding_step(probabilities: NDArray[np.float64]) -> float:
+def _rounding_step(column: NDArray[np.float64]) -> float:
     """Return the step to which these probabilities were rounded, or 0 if none shows.
 
     Only zero, or a value below 100 steps, is evidence: within the tolerance, much larger values fit
     any grid.
     """
-    values = np.unique(probabilities)
+    values = np.unique(column)
     if len(values) <= 2:  # Hard labels, or a constant, lie on every grid.
         return 0.0
     for step in _GRIDS:

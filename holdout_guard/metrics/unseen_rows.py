@@ -24,7 +24,7 @@ def of_classes(
     actual, predicted = np.repeat(rarest, len(rarest)), np.tile(rarest, len(rarest))
     proba, decision_values = predictions.proba, predictions.decision_values
     if proba is not None:
-        proba = proba[proba.argmax(axis=0)[predicted]]
+        proba = proba[np.tile(proba[:, rarest].argmax(axis=0), len(rarest))]
     if decision_values is not None:
         decision_values = np.where(predicted == 1, decision_values.max(), decision_values.min())
     return actual, Predictions(predicted, proba, decision_values)

@@ -22,6 +22,7 @@ from holdout_guard.ledger.storage import codec
 from holdout_guard.report.verify.verification import Verified
 from holdout_guard.server.context import RequestContext
 from holdout_guard.server.gate import Gate, limited_to, log, require_role
+from holdout_guard.server.large_requests import LargeRequests
 from holdout_guard.service import commands
 from holdout_guard.service.commands import ANY_ROLE, TOKEN_ROLES
 from holdout_guard.text import printable
@@ -209,10 +210,11 @@ ROUTES = (
 
 def add_routes(app: FastAPI, gate: Gate) -> None:
     """Add every route of `ROUTES` to the app, with its OpenAPI description."""
+    large_requests = LargeRequests()
     for route in ROUTES:
         app.add_api_route(
             f"/api/{route.name}",
-            _endpoint(gate, route),
+            _endpoint(gate, large_requests, route),
             methods=[route.method],
             name=route.name,
             summary=route.summary,
@@ -226,13 +228,16 @@ def as_response(status: int, problem: messages.Problem, headers: dict[str, str])
     return Response(codec.encode(problem), status, headers, "application/json")
 
 
-def _endpoint(gate: Gate, route: Route) -> Callable[[Request], Any]:
+def _endpoint(gate: Gate, large_requests: LargeRequests, route: Route) -> Callable[[Request], Any]:
     """Return the route's endpoint, which checks the token before it reads the body."""
 
     async def endpoint(request: Request) -> Response:
         try:
             scheme, _, secret = request.headers.get("authorization", "").partition(" ")
             context = await gate.admit(request, secret if scheme.lower() == "bearer" else "")
+            if _has_tables(route, context, request):
+                async with large_requests.received(request) as (body, context.tables):
+                    return await run_in_threadpool(_answer, route, context, {}, body)
             body = await limited_to(messages.MOST_BYTES, request).body()
             return await run_in_threadpool(
                 _answer, route, context, dict(request.query_params), body
@@ -241,6 +246,12 @@ def _endpoint(gate: Gate, route: Route) -> Callable[[Request], Any]:
             return as_response(*gate.refusal(error))
 
     return endpoint
+
+
+def _has_tables(route: Route, context: RequestContext, request: Request) -> bool:
+    """Return whether this is a look or an entry with attached tables that the token may send."""
+    is_allowed = route.message is messages.LookMessage and context.token.role in route.roles
+    return is_allowed and request.headers.get("content-type") == messages.WITH_TABLES
 
 
 def _answer(route: Route, context: RequestContext, query: dict[str, str], body: bytes) -> Response:

@@ -145,6 +145,8 @@ class RequestContext:
     def __init__(self, server_state: ServerState, token: ev.TokenAdded, history: History) -> None:
         self._server_state, self._ledger, self._history = server_state, server_state.ledger, history
         self.token = token
+        self.tables = b""
+        """The bytes that were attached to the request's message."""
         self._studies = redaction.Redaction(history, token).studies
 
     def usage(self) -> tokens.Usage:
@@ -426,7 +428,7 @@ class RequestContext:
             if isinstance(run, int):
                 self._require_runs(study, run)
                 self._require_own(self._ledger.runs(study.name).runs[run], call, message)
-            given = validation.submission(message, task, rows.ids, order)
+            given = validation.submission(message, task, rows.ids, order, self.tables)
             validation.try_metric(task, study.training_set(), given.predicted)
         except BadInput as error:
             study.execute(commands.RecordFailure(message.holdout, call, "BadInput"))

@@ -33,18 +33,41 @@ RUN_EVENTS = (ev.ParamsLogged, ev.CvRecorded, ev.StepLogged, ev.Noted, ev.RunWit
 _MOST_FOLDS, _MOST_SIBLINGS = 100_000, 10_000
 
 
+class _AttachedBytes:
+    """The bytes that follow a message. Each table starts where the last one ended."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content, self._offset = content, 0
+
+    def table(self, sent: messages.AttachedTable, rows: int) -> NDArray[Any]:
+        """Return a view of the next table. Raise if it is elsewhere, or cut short."""
+        if sent.offset != self._offset:  # Tables that overlap would get round the limit on size.
+            raise ValueError
+        numbers = np.frombuffer(self._content, sent.dtype, rows * sent.columns, sent.offset)
+        self._offset += numbers.nbytes
+        return numbers.reshape(rows, sent.columns)
+
+
 def submission(
-    sent: messages.LookMessage, task: Task, rows: NDArray[np.int64], order: NDArray[np.intp]
+    sent: messages.LookMessage,
+    task: Task,
+    rows: NDArray[np.int64],
+    order: NDArray[np.intp],
+    tables: bytes,
 ) -> ModelPredictions:
     """Return the submission for the holdout with these row ids, in their stored order.
 
     The predictions were sent in the served order. `order` has each one's stored position.
+    `tables` has the bytes that were attached to the message.
     """
     if unknown := [name for name in sent.metrics if name not in task.known_metrics]:
         raise task.unknown_metric(unknown[0])
+    attached = _AttachedBytes(tables)
     with _well_formed("The predictions"):
-        own = _predictions(sent.predictions, task, len(rows), sent.metrics)
-        baseline = _predictions(sent.baseline, task, len(rows), ()) if sent.baseline else None
+        own = _predictions(sent.predictions, task, len(rows), sent.metrics, attached)
+        baseline = (
+            _predictions(sent.baseline, task, len(rows), (), attached) if sent.baseline else None
+        )
         if baseline and baseline.repeats:
             raise ValueError
         _check_model(sent.model, sent.params)
@@ -104,19 +127,27 @@ def check_update(update: RunUpdate, sealed: ev.Sealed) -> None:
 
 
 def _predictions(
-    sent: messages.Predicted, task: Task, rows: int, metrics: tuple[str, ...]
+    sent: messages.Predicted,
+    task: Task,
+    rows: int,
+    metrics: tuple[str, ...],
+    attached: _AttachedBytes,
 ) -> Predictions:
     """Decode predictions for this many rows, and check that every metric can score them."""
     if sent.further_repeats:
         each = (sent.replace(further_repeats=()), *sent.further_repeats)
         if any(repeat.further_repeats for repeat in each):
             raise ValueError
-        return checked_repeats([_predictions(repeat, task, rows, metrics) for repeat in each])
+        return checked_repeats(
+            [_predictions(repeat, task, rows, metrics, attached) for repeat in each]
+        )
     found = task.predictions(sent.values, rows)
     if sent.proba is not None:
-        found = replace(
-            found, proba=task.parse_proba(np.array(sent.proba), rows, task.rules.classes)
-        )
+        if isinstance(sent.proba, messages.AttachedTable):
+            table = attached.table(sent.proba, rows)
+        else:
+            table = np.array(sent.proba)
+        found = replace(found, proba=task.borrow_proba(table, rows, task.rules.classes))
     if sent.decision_values is not None:
         found = replace(found, decision_values=np.array(sent.decision_values, np.float64))
     _check_shapes(found, task, rows)

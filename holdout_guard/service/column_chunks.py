@@ -5,17 +5,17 @@ column in it unchanged. So no chunk holds a value that one of its versions lacks
 keeps the chunks of the current versions keeps nothing that was erased.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import msgspec
 import xxhash
 from msgspec import field
 
-from holdout_guard.data.sources import serialization
+from holdout_guard.data.sources import msgpack_stream, serialization
 from holdout_guard.ledger.records import Blob, Record, StoredRows
-from holdout_guard.ledger.storage.blobs import Encrypted, encrypt
+from holdout_guard.ledger.storage.blobs import Encrypted, encrypt_pieces
 
 # Every event about stored rows lists their chunks, so a seal makes few, and none that is tiny.
 _MOST_NEW_CHUNKS, _FEWEST_BYTES = 24, 2**15
@@ -57,8 +57,8 @@ class ChunkManifest(Record, frozen=True):
             for chunk, content in zip(self.chunks, contents, strict=True)
             for start, end in pairwise(accumulate(chunk.sizes, initial=0))
         ]
-        ordered = (columns[number] for number in self.order)
-        return bytearray().join(serialization.interleaved(self.around, ordered))
+        ordered = ([columns[number]] for number in self.order)
+        return bytearray().join(msgpack_stream.interleaved(self.around, ordered))
 
 
 def split_into_chunks(
@@ -70,7 +70,7 @@ def split_into_chunks(
     the hash of the rows' labels, which goes into the manifest.
     """
     around, columns = serialization.in_columns(document, matrices=True)
-    hashes_and_sizes = [(xxhash.xxh3_128_digest(column), len(column)) for column in columns]
+    hashes_and_sizes = [_hash_and_size(column) for column in columns]
     hashes, unstored = [digest for digest, _ in hashes_and_sizes], dict(hashes_and_sizes)
 
     chunks: dict[Blob, ColumnChunk] = {}
@@ -91,13 +91,21 @@ def split_into_chunks(
             next(column for digest, column in remaining if digest == wanted)
             for wanted in chunk.hashes
         )
-        new_blobs.append(encrypt(b"".join(content)))
+        new_blobs.append(encrypt_pieces(chain.from_iterable(content)))
         chunks[new_blobs[-1].digest] = chunk
 
     stored_order = (digest for chunk in chunks.values() for digest in chunk.hashes)
     numbers = {digest: number for number, digest in enumerate(stored_order)}
     order = [numbers[digest] for digest in hashes]
     return ChunkManifest(around, list(chunks.values()), order, labels), tuple(chunks), new_blobs
+
+
+def _hash_and_size(column: Iterable[msgpack_stream.Piece]) -> tuple[bytes, int]:
+    digest, size = xxhash.xxh3_128(), 0
+    for piece in column:
+        digest.update(piece)
+        size += len(piece)
+    return digest.digest(), size
 
 
 def _group_columns(sizes: dict[bytes, int]) -> Iterator[ColumnChunk]:

@@ -1,7 +1,9 @@
 """The backend for a ledger that this process can open itself."""
 
+import pyarrow as pa
+
 from holdout_guard.data.dataset import RowSet
-from holdout_guard.errors import Message, NotAllowed
+from holdout_guard.errors import Message, NotAllowed, explaining_lack_of_memory
 from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.exposure import looks_in, views
 from holdout_guard.ledger.storage import witness
@@ -17,6 +19,14 @@ from holdout_guard.service.training_set import TrainingSet
 from holdout_guard.text import counted
 
 _MOST_PLACES_NAMED = 3
+_SEAL_AGAIN = (
+    "Nothing is lost or half-written. Repeat the call with memory for about four times the data, "
+    "or seal large texts and images as a folder of files, which is not copied."
+)
+_TRY_AGAIN = (
+    "Nothing is lost or half-written. Repeat the call with more memory: the same predictions never "
+    "cost a second look."
+)
 
 
 class LocalBackend(Backend):
@@ -33,7 +43,10 @@ class LocalBackend(Backend):
     @classmethod
     def from_sealing(cls, location: Location, request: commit.SealRequest) -> "LocalBackend":
         """Seal the request's data, or recognise it, and return the backend of its study."""
-        return cls(*commit.seal(locate(location), request))
+        with explaining_lack_of_memory("seal this data", _SEAL_AGAIN):
+            backend = cls(*commit.seal(locate(location), request))
+        pa.default_memory_pool().release_unused()  # Or the copies of the rows stay resident.
+        return backend
 
     @classmethod
     def load(
@@ -71,7 +84,8 @@ class LocalBackend(Backend):
         return self._study.ledger
 
     def training_set(self) -> TrainingSet:
-        return self._study.training
+        with explaining_lack_of_memory("read the training rows", _TRY_AGAIN):
+            return self._study.training
 
     def holdout_features(self, holdout: str) -> RowSet:
         if holdout not in self._features:
@@ -85,7 +99,8 @@ class LocalBackend(Backend):
             call, holdout = command.refused_as()
             RecordRoleRefusal(holdout, call).handle(self._study)
             raise role_error(token, call)
-        return command.handle(self._study)
+        with explaining_lack_of_memory("finish this call", _TRY_AGAIN):
+            return command.handle(self._study)
 
     def warnings(self) -> list[Message]:
         """Return what whoever opens the study must be told.

@@ -229,8 +229,10 @@ class LookScorer:
             last = None
         if last and last.looks == total:
             return
-        labels, own = self.labels(best), self.predicted(best)
+        labels = self.labels(best)
         metric = labels.task.metric()
+        needs_proba = metric.needs != "predictions" or isinstance(metric, CustomMetric)
+        read = partial(self.predicted, needs_proba=needs_proba)
         if last:
             compared, optimism = last.compared, last.optimism
         else:
@@ -241,26 +243,31 @@ class LookScorer:
                 for look in scored
                 if not self._lost_predictions(look) and not (needs_rows and self.is_purged(look))
             )
-            rivals = (self.predicted(look).on(own.rows) for look in kept)
-            looks = [labels.task.widened(rival.predictions) for rival in rivals if rival]
-            found = selection.corrected(metric, labels.y_true, looks, labels.clusters)
+            rows = read(best).rows
+
+            def on_rows_of_best(look: Look) -> Predictions | None:
+                rival = read(look).on(rows)
+                return labels.task.widened(rival.predictions) if rival else None
+
+            looks = [partial(on_rows_of_best, look) for look in kept]
+            found = selection.corrected_by_reading(metric, labels.y_true, looks, labels.clusters)
             if found is None:
                 return
             compared, optimism = len(scored), found.optimism
         bound = selection.bound(
             metric,
             labels.y_true,
-            own.predictions,
+            read(best).predictions,
             labels.clusters,
             look=self.number_of(best),
             budget=planned_budget(state, total),
         )
         self._record(ev.Corrected(self.view.id, rules, total, best.seq, compared, optimism, bound))
 
-    def predicted(self, look: Look) -> RowPredictions:
+    def predicted(self, look: Look, *, needs_proba: bool = True) -> RowPredictions:
         """Return a look's predictions, with row scores if the study's metric scores row by row."""
         assert look.submission is not None
-        stored = self._weighted(look)
+        stored = self._weighted(look, needs_proba=needs_proba)
         metric = self._study.training.task.under(self.view.rules).metric()
         if not isinstance(metric, RowMetric):
             return stored
@@ -268,11 +275,12 @@ class LookScorer:
         rival = stored.baseline and self._with_row_scores(metric, look, stored.baseline)
         return replace(stored, predictions=own, baseline=rival)
 
-    def _weighted(self, look: Look) -> RowPredictions:
+    def _weighted(self, look: Look, *, needs_proba: bool = True) -> RowPredictions:
         """Return a look's predictions, with the weights that its rows had at the time, if any."""
         assert look.submission is not None
         assert look.event.part is not None
-        stored, named = self._study.predictions(look.submission.blob), self.view.rules.weights
+        stored = self._study.predictions(look.submission.blob, needs_proba=needs_proba)
+        named = self.view.rules.weights
         if named is None:
             return stored
         # Another study of the same rows may have taken the look, with other weights or none.

@@ -1,6 +1,5 @@
 """One open study in its ledger, which every command's handler works on."""
 
-import copy
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from holdout_guard.ledger.records import Blob, Origin, ScoringRules, StoredRows
 from holdout_guard.ledger.runs import RunBook, RunRecord
 from holdout_guard.ledger.storage.store import Ledger, Reader
 from holdout_guard.ledger.storage.writer import Writer, writing
+from holdout_guard.metrics.prediction_cache import PredictionCache
 from holdout_guard.metrics.predictions import RowPredictions
 from holdout_guard.metrics.tasks import task_of
 from holdout_guard.metrics.uncertainty.resampling import Clusters
@@ -88,7 +88,7 @@ class SealedStudy(PinnedSeal):
         """Empty until the rows are read. It is a list so that `on_behalf_of` shares the rows."""
         self.unconfirmed_updates: dict[str, tuple[ev.LogRecord, RunRecord]] = {}
         """Run updates whose commit has given no answer yet, by idempotency key."""
-        self._predictions: dict[Blob, RowPredictions] = {}
+        self._predictions = PredictionCache()
         self.best_scores_so_far: dict[tuple[int, Blob, ScoringRules], float] = {}
         """The scores of a ladder's best looks, by look, rows and rules. They are never stored."""
         self._dependence: dict[Blob, tuple[Clusters, NDArray[np.bool_]]] = {}
@@ -161,15 +161,15 @@ class SealedStudy(PinnedSeal):
             self._features(part)
         return self._dependence[part.features]
 
-    def predictions(self, blob: Blob, reader: Reader | None = None) -> RowPredictions:
-        """Return the predictions that a look stored in this blob."""
-        if blob not in self._predictions:
-            self._predictions[blob] = RowPredictions.unpack((reader or self.ledger).blob(blob))
-        return self._predictions[blob]
+    def predictions(
+        self, blob: Blob, reader: Reader | None = None, *, needs_proba: bool = True
+    ) -> RowPredictions:
+        """Return a look's stored predictions. Without `needs_proba`, that field may be left out."""
+        return self._predictions.get(blob, (reader or self.ledger).blob, needs_proba=needs_proba)
 
     def remember(self, blob: Blob, predicted: RowPredictions) -> None:
         """Cache predictions that are being stored, so that they need not be read back."""
-        self._predictions[blob] = copy.deepcopy(predicted)  # The user may still hold the arrays.
+        self._predictions.add(blob, predicted)
 
     def refuse(self, holdout: str, refusal: Refusal, call: str, reason: str | None) -> Exception:
         """Record a refusal, and return its error for the caller to raise."""

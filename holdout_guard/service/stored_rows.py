@@ -49,7 +49,7 @@ def store(
     # The digest is of the two documents as released ledgers hold them, so it must not change.
     digest = hashlib.sha256(bytes([sealed]))
     for document in (features, label_fields):
-        for segment in serialization.interleaved(*serialization.in_columns(document)):
+        for segment in serialization.in_pieces(document):
             digest.update(segment)
     for stored in known:
         if stored.digest == digest.hexdigest():
@@ -95,14 +95,16 @@ def _store_labels(
 
 def features(ledger: Ledger, stored: StoredRows) -> RowSet:
     """Read stored rows without their labels."""
-    document, *contents = ledger.blobs([stored.features, *stored.chunks])
-    if stored.chunks:
-        document = column_chunks.ChunkManifest.unpack(document).document(contents)
-    del contents  # Large rows are not held three times over.
-    fields = serialization.unpack(document)
+    fields = serialization.unpack(_document(ledger, stored))
     return RowSet.from_document(
         {_FIELD_FOR.get(name, name): values for name, values in fields.items()}
     )
+
+
+def _document(ledger: Ledger, stored: StoredRows) -> bytearray:
+    """Read the packed features of stored rows, and join their chunks if they have any."""
+    first, *contents = ledger.blobs([stored.features, *stored.chunks])
+    return column_chunks.ChunkManifest.unpack(first).document(contents) if stored.chunks else first
 
 
 def manifests(

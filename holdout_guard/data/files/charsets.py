@@ -34,11 +34,14 @@ def as_utf8(content: bytes, given: str | None) -> tuple[bytes, list[str]]:
     `given` is the encoding that the user named. Raises `BadInput` if the bytes do not fit it.
     """
     encoding = given or _marked_encoding(content)
-    guessed = encoding is None and not _is_utf8(content)
+    if encoding in (None, "UTF-8") and _is_utf8(content):  # A large file need not be decoded.
+        marks = re.match(rb"(?:\xef\xbb\xbf)+", content)
+        return content[marks.end() if marks else 0 :].rstrip(b"\x1a"), []
+    guessed = encoding is None
     if guessed:
         encoding = chardetng_py.detect(content, tld=_WESTERN_DOMAIN)
         _require_one_encoding(content, encoding)
-    encoding = encoding or "UTF-8"
+    assert encoding is not None
     try:
         text = content.decode(_PYTHON_CODECS.get(encoding, encoding) if guessed else encoding)
     except LookupError:
@@ -104,8 +107,11 @@ def _marked_encoding(content: bytes) -> str | None:
 
 
 def _is_utf8(content: bytes) -> bool:
+    decoder = codecs.getincrementaldecoder("utf-8")()
     try:
-        content.decode()
+        for start in range(0, len(content), _SAMPLE_BYTES):
+            decoder.decode(content[start : start + _SAMPLE_BYTES])
+        decoder.decode(b"", final=True)
     except UnicodeError:
         return False
     return True

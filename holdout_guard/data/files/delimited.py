@@ -27,7 +27,7 @@ from holdout_guard.data.files.layout import (
 )
 from holdout_guard.data.files.numerals import is_numeral
 from holdout_guard.data.files.options import Options, Unclear, by_flag, check_size
-from holdout_guard.data.files.texts import TEXT, Texts, joined
+from holdout_guard.data.files.texts import TEXT, Texts, TextsBuilder, batches, joined
 from holdout_guard.errors import BadInput
 
 # In the order in which they win a tie: a comma is the likeliest to stand inside a cell.
@@ -35,6 +35,8 @@ _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
 _NO_SEPARATOR = "\x1f"
 """Stands in for the separator of a file with one column. It does not occur in ordinary text."""
 _SAMPLE_BYTES = 2**19
+_BLOCK_BYTES = 2**26
+"""How much Arrow parses at a time. No row can be much longer."""
 
 
 @dataclass(frozen=True)
@@ -225,22 +227,29 @@ def _parse_if_regular(
 
 
 def _has_line_break(cells: Texts) -> bool:
-    content = joined(cells, "")
-    return b"\n" in content or b"\r" in content
+    contents = (joined(batch, "") for batch in batches(cells))
+    return any(b"\n" in content or b"\r" in content for content in contents)
 
 
 def _parsed(content: bytes, dialect: _Dialect, width: int) -> list[Texts]:
     """Parse regular text with Arrow into `width` columns of strings."""
     names = [str(position) for position in range(width)]
-    table = pyarrow.csv.read_csv(
+    reader = pyarrow.csv.open_csv(
         pa.BufferReader(content),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=2**26),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.separator, quote_char=dialect.quoted and '"', newlines_in_values=True
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
     )
-    return [column.combine_chunks() for column in table.columns]
+    if len(content) <= _BLOCK_BYTES:
+        return [column.combine_chunks() for column in reader.read_all().columns]
+    columns = [TextsBuilder() for _ in names]
+    for block in reader:
+        for column, cells in zip(columns, block.columns, strict=True):
+            column.add(cells)
+        pa.default_memory_pool().release_unused()
+    return [column.finish() for column in columns]
 
 
 def _as_regular_csv(content: bytes, dialect: _Dialect, start: int, width: int, notes: Row) -> bytes:
@@ -251,7 +260,8 @@ def _as_regular_csv(content: bytes, dialect: _Dialect, start: int, width: int, n
     `notes`. Raise `Unclear` for any other row of the wrong width.
     """
     _check_closed(content, dialect)
-    out = io.StringIO(newline="")
+    body = io.BytesIO()
+    out = io.TextIOWrapper(body, "utf-8", newline="")
     write, reader = csv.writer(out).writerow, dialect.reader(content)
     rows = itertools.islice(reader, start, None)
     header, line = next(rows), reader.line_num
@@ -272,8 +282,11 @@ def _as_regular_csv(content: bytes, dialect: _Dialect, start: int, width: int, n
         write(row)
     if footnote:
         notes.append(f"the table ends above line {footnote[0]}, {shown(footnote[1])}")
+    out.flush()
     # R writes no name above its row names, which are numbers from 1 or in quotes.
-    row_names = len(missing_names) == 1 and (out.getvalue().startswith("1,") or content[:1] == b'"')
+    row_names = len(missing_names) == 1 and (
+        body.getvalue().startswith(b"1,") or content[:1] == b'"'
+    )
     if not extra_cells_empty and not row_names:
         raise Unclear(
             f"its header has {len(header)} cells, and its rows {width}. ",
@@ -288,7 +301,7 @@ def _as_regular_csv(content: bytes, dialect: _Dialect, start: int, width: int, n
     csv.writer(top).writerow(
         header + missing_names if extra_cells_empty else missing_names + header
     )
-    return (top.getvalue() + out.getvalue()).encode()
+    return top.getvalue().encode() + body.getvalue()
 
 
 def _length(row: Row) -> int:

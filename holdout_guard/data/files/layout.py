@@ -321,7 +321,8 @@ def _end_of_table(columns: list[Texts], empty: np.typing.NDArray[np.bool_]) -> i
 
 def _equal(column: Texts, text: str) -> np.typing.NDArray[np.bool_]:
     """Return which cells equal the text, ignoring the spaces round them."""
-    return np.array(pc.equal(pc.utf8_trim_whitespace(column), text), dtype=bool)
+    equal = (pc.equal(pc.utf8_trim_whitespace(batch), text) for batch in texts.batches(column))
+    return np.concatenate([np.zeros(0, bool), *(np.array(each, dtype=bool) for each in equal)])
 
 
 def _rows_like(columns: list[Texts], row: Row) -> np.typing.NDArray[np.bool_]:

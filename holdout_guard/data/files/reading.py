@@ -59,6 +59,7 @@ def read_table(
         if parquet.is_parquet(content):
             return TypedTable(path, options, parquet.read_file(content, row_names=row_names))
         grid = _grid(content, options, wanted)
+        del content
         if options.header_row is not None:
             headed = grid.named or options.header_row > 0
         elif is_headed:

@@ -18,6 +18,7 @@ from holdout_guard.data.fingerprints import value_hashes
 from holdout_guard.data.sources import containers, serialization
 from holdout_guard.data.sources.cells import Cells, Hashes, lossless_array, mix, read_cells
 from holdout_guard.data.sources.column_view import spread, view_of
+from holdout_guard.data.sources.long_texts import are_long_texts
 
 Ranks = NDArray[np.uint8]
 
@@ -55,7 +56,7 @@ def sketch_of(rows: RowSet, training: NDArray[np.intp]) -> bytes:
         return b""
     # Store the values only of varied columns and of text, since any data has small integers.
     distinctive = [place for place in places if place in varied or cells[place].numbers is None]
-    whole = [lossless_array(view.column(place)) for place in places]
+    whole = [c if are_long_texts(c) else lossless_array(c) for c in map(view.column, places)]
     ranked = [_ranks(cells[place], column) for place, column in zip(places, whole, strict=True)]
     sketch = {
         "shape": [view.rows, view.width],
@@ -226,7 +227,7 @@ def _identities(rows: RowSet) -> Hashes | None:
 def _ranks(cells: Cells, column: NDArray[Any]) -> Ranks:
     """Return each cell's approximate rank in its column, from 0 to 255. Missing is the median."""
     sample = np.linspace(0, len(column) - 1, min(len(column), _ROWS_RANKED)).astype(np.intp)
-    scale = read_cells(column[sample], exact=False)
+    scale = read_cells(containers.take(column, sample), exact=False)
     values: NDArray[Any] = mix(cells.hashes)
     known: NDArray[Any] = np.sort(mix(scale.hashes))
     if cells.numbers is not None and scale.numbers is not None:
@@ -235,9 +236,10 @@ def _ranks(cells: Cells, column: NDArray[Any]) -> Ranks:
     return np.where(pd.isna(values), 127, twice * 127.5 / max(1, len(known))).astype(np.uint8)
 
 
-def _centre(column: NDArray[Any]) -> float:
+def _centre(column: Any) -> float:
     """Return how far the mean is from the middle of the range, which no linear function changes."""
-    numbers = column if column.dtype == np.float64 else read_cells(column, exact=False).numbers
+    are_floats = isinstance(column, np.ndarray) and column.dtype == np.float64
+    numbers = column if are_floats else read_cells(column, exact=False).numbers
     with np.errstate(all="ignore"):
         if numbers is not None and not np.isfinite(numbers.sum()):
             numbers = numbers[np.isfinite(numbers)]

@@ -9,6 +9,7 @@ import numbers
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import compress
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ import pandas as pd
 import xxhash
 from numpy.typing import NDArray
 
+from holdout_guard.data.sources import long_texts
 from holdout_guard.data.sources.containers import is_polars
 
 Hashes = NDArray[np.uint64]
@@ -88,6 +90,8 @@ def read_cells(vector: Any, *, exact: bool) -> Cells:
     Unless `exact`, values that a cast to float32 or a trip through a CSV file would make equal get
     equal hashes: 0.1 and float32(0.1), 7 and "7.0", or a missing value and "NA".
     """
+    if long_texts.are_long_texts(vector) and (found := _long_text_cells(vector, exact)):
+        return found
     values = lossless_array(vector)
     if values.dtype.kind in "biuf":
         return Cells(number_hashes(values, exact=exact), values.astype(np.float64, copy=False))
@@ -103,6 +107,29 @@ def read_cells(vector: Any, *, exact: bool) -> Cells:
     # A missing cell has the code -1, which picks the None at the end.
     hashes, scale = _object_cells([*distinct, None], exact)
     return Cells(hashes[codes], None if scale is None else scale[codes])
+
+
+def _long_text_cells(texts: Any, exact: bool) -> Cells | None:
+    """Hash a column of long texts in batches, as `read_cells` would hash it whole.
+
+    Return None if a text has a null character, since pandas may then take it for another text of
+    the column.
+    """
+    hashes, is_text, others = [], list[bool](), []
+    for batch in long_texts.batches(texts):
+        values = lossless_array(batch).tolist()
+        if any(isinstance(value, str) and "\0" in value for value in values):
+            return None
+        plain = [isinstance(v, str) and _classify_text(v, exact)[0] == "text" for v in values]
+        hashes.append(text_hashes(compress(values, plain)))
+        others += [value for value, is_plain in zip(values, plain, strict=True) if not is_plain]
+        is_text += plain
+    rest, mask = read_cells(others, exact=exact), np.array(is_text)
+    if not mask.any():
+        return rest
+    found = np.empty(len(mask), np.uint64)
+    found[mask], found[~mask] = np.concatenate(hashes), rest.hashes
+    return Cells(found, None)
 
 
 def number_hashes(values: NDArray[Any], *, exact: bool) -> Hashes:

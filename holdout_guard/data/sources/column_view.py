@@ -14,6 +14,7 @@ from scipy import sparse
 
 from holdout_guard.data.sources.cells import Hashes, lossless_array, mix, number_hashes, read_cells
 from holdout_guard.data.sources.containers import column_names, is_polars, vectors
+from holdout_guard.data.sources.long_texts import are_long_texts
 
 _BLOCK = 1 << 15  # cells hashed at a time: small enough to stay in the processor's cache
 
@@ -42,10 +43,13 @@ class ColumnView:
 
     def columns(self, positions: Sequence[int]) -> Iterator[NDArray[Any]]:
         """Yield the columns at these positions as arrays."""
+        return map(lossless_array, self._vectors(positions))
+
+    def _vectors(self, positions: Sequence[int]) -> Iterator[Any]:
         column = self.column
         if self.all_columns and 20 * len(positions) > self.width:
             column = self.all_columns().__getitem__  # Quicker for over a twentieth of the columns.
-        return (lossless_array(column(position)) for position in positions)
+        return map(column, positions)
 
     def digest(
         self,
@@ -74,7 +78,11 @@ class ColumnView:
         total = np.zeros(self.rows, np.uint64)
         if self.matrix is None:
             short_columns: dict[np.dtype[Any], list[tuple[NDArray[Any], Any]]] = {}
-            for values, salt in zip(self.columns(positions), salts, strict=True):
+            for vector, salt in zip(self._vectors(positions), salts, strict=True):
+                if are_long_texts(vector):
+                    total += salted(read_cells(vector, exact=exact).hashes, salt)
+                    continue
+                values = lossless_array(vector)
                 plain = values.dtype.kind in "biuf"
                 if plain and 8 * self.rows <= _BLOCK:
                     short_columns.setdefault(values.dtype, []).append((values, salt))

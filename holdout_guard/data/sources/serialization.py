@@ -9,10 +9,12 @@ follows.
 import datetime as dt
 import functools
 import io
-import secrets
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 from uuid import UUID
@@ -25,7 +27,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
-from holdout_guard.data.sources import containers
+from holdout_guard.data.sources import containers, msgpack_stream
+from holdout_guard.data.sources.msgpack_stream import LongBinary, LongList, Piece
 from holdout_guard.errors import BadInput, LedgerError
 
 _PLAIN = {str, float, bool, type(None)}
@@ -45,6 +48,31 @@ _AS_TEXT: dict[type, tuple[str, Callable[[str], Any]]] = {
 }
 _FROM_TEXT = dict(_AS_TEXT.values())
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_ARRAY_TAGS = msgspec.msgpack.encode(["ndarray", ["npy", None]])[:-1]
+"""The bytes with which a packed array of numbers begins."""
+
+
+@dataclass(frozen=True)
+class BlockArray:
+    """An array of numbers that is stored like any other, but is read a block of rows at a time."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    rows: Callable[[slice], NDArray[Any]]
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> "BlockArray":
+        return cls(array.dtype, array.shape, array.__getitem__)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def pieces(self) -> Iterator[Piece]:
+        """Yield the bytes of the numbers, row by row."""
+        step = max(1, msgpack_stream.PIECE_BYTES * self.shape[0] // max(1, self.nbytes))
+        for start in range(0, self.shape[0], step):
+            yield _bytes_of(self.rows(slice(start, start + step)))
 
 
 class _DeferredColumn:
@@ -56,44 +84,42 @@ class _DeferredColumn:
 
 def pack(values: Mapping[str, Any]) -> bytearray:
     """Encode named containers as one MessagePack document. Those that are None are left out."""
-    return bytearray().join(interleaved(*in_columns(values)))
+    packed = bytearray()
+    for piece in in_pieces(values):
+        packed += piece
+    return packed
+
+
+def in_pieces(values: Mapping[str, Any]) -> Iterator[Piece]:
+    """Yield the bytes of `pack` in small pieces, each of which is encoded when it is asked for."""
+    return msgpack_stream.interleaved(*in_columns(values))
 
 
 def in_columns(
     values: Mapping[str, Any], *, matrices: bool = False
-) -> tuple[list[bytes], Iterator[bytes]]:
+) -> tuple[list[bytes], Iterator[Iterator[Piece]]]:
     """Encode as `pack` does, but return the bytes between the columns and the columns apart.
 
-    The columns are encoded one by one as they are asked for. `interleaved` joins the two results.
+    Each column comes in pieces, which are encoded as they are asked for.
     With `matrices`, a 2-D array or a polars frame is split into its columns too. That gives other
     bytes than `pack`, which `unpack` reads just as well.
     """
     columns: list[_DeferredColumn] = []
-    placeholder = secrets.token_bytes(16)
 
     def set_aside(value: Any) -> Any:
         if not isinstance(value, _DeferredColumn):
-            return _array_bytes(value)
+            return msgpack_stream.in_place(value)
         columns.append(value)
-        return msgspec.Raw(placeholder)
+        return msgspec.Raw(msgpack_stream.PLACEHOLDER)
 
-    def encoded() -> Iterator[bytes]:
-        encode = msgspec.msgpack.Encoder(enc_hook=_array_bytes).encode
+    def encoded(column: _DeferredColumn) -> Iterator[Piece]:
         with _refusing():
-            for column in columns:
-                yield encode(column.packer(column.values))
+            yield from msgpack_stream.pieces_of(column.packer(column.values))
 
     with _refusing():
         packed = {name: _pack(v, matrices) for name, v in values.items() if v is not None}
-        return msgspec.msgpack.encode(packed, enc_hook=set_aside).split(placeholder), encoded()
-
-
-def interleaved(around: list[bytes], columns: Iterable[Any]) -> Iterator[Any]:
-    """Yield the two results of `in_columns` alternately, which gives the whole document."""
-    yield around[0]
-    for column, after in zip(columns, around[1:], strict=True):
-        yield column
-        yield after
+        document = msgspec.msgpack.encode(packed, enc_hook=set_aside)
+    return document.split(msgpack_stream.PLACEHOLDER), map(encoded, columns)
 
 
 def _is_one_block(data: Any) -> bool:
@@ -122,7 +148,21 @@ def _refusing() -> Iterator[None]:
 
 def unpack(data: bytes | bytearray) -> dict[str, Any]:
     """Decode a document of `pack` into containers by name."""
-    return {name: _unpack(*packed) for name, packed in msgspec.msgpack.decode(data).items()}
+    decoded = msgspec.msgpack.decode(data)
+    del data  # If the caller keeps no reference either, large rows are not held three times over.
+    return {name: _unpack(*decoded.pop(name)) for name in list(decoded)}
+
+
+def unpack_in_place(data: bytearray) -> dict[str, Any]:
+    """Decode as `unpack` does, but return arrays of numbers as views of `data`, without a copy."""
+    found = {}
+    for name, raw in msgspec.msgpack.decode(data, type=dict[str, msgspec.Raw]).items():
+        if memoryview(raw)[: len(_ARRAY_TAGS)] == _ARRAY_TAGS:
+            _, (_, content) = msgspec.msgpack.decode(raw, type=tuple[str, tuple[str, memoryview]])
+            found[name] = _npy_view(content)
+        else:
+            found[name] = _unpack(*msgspec.msgpack.decode(raw))
+    return found
 
 
 def is_plain(data: bytes | bytearray) -> bool:
@@ -133,12 +173,15 @@ def is_plain(data: bytes | bytearray) -> bool:
 def check_round_trip(data: Any) -> None:
     """Raise `BadInput` if a column of a pandas frame would come back changed from storage.
 
-    Only extension dtypes are tried, since NumPy dtypes are stored byte for byte.
+    Only extension dtypes are tried, since NumPy dtypes are stored byte for byte. Texts are
+    stored as they are too, so a few of them show whether their dtype survives.
     """
     dtypes = data.dtypes.tolist() if isinstance(data, pd.DataFrame) else ()
     for place, dtype in enumerate(dtypes):
         if not isinstance(dtype, np.dtype):
             column = data.iloc[:, place]
+            if pd.api.types.is_string_dtype(dtype):
+                column = column.head(100)
             before = column.reset_index(drop=True)
             after = unpack(pack({"column": before}))["column"]
             if before.dtype != after.dtype or not before.equals(after):
@@ -174,9 +217,11 @@ def _pack(data: Any, matrices: bool = False) -> list[Any]:
             _DeferredColumn(pack_array, array) for array in (rows.data, rows.indices, rows.indptr)
         ]
         return ["sparse", sparse.isspmatrix(data), data.format, list(data.shape), arrays]
+    if isinstance(data, BlockArray):
+        return ["ndarray", _DeferredColumn(_pack_blocks, data)]
     if isinstance(data, np.ndarray):
         return ["ndarray", _DeferredColumn(pack_array, data)]
-    return [type(data).__name__, _DeferredColumn(pack_cells, data)]
+    return [type(data).__name__, _DeferredColumn(_pack_sequence, data)]
 
 
 def _transposed(matrix: NDArray[Any]) -> NDArray[Any]:
@@ -190,7 +235,7 @@ def _transposed(matrix: NDArray[Any]) -> NDArray[Any]:
 def _pack_polars(frame: Any) -> Any:
     if any(str(dtype) == "Object" for dtype in frame.dtypes):
         raise BadInput("A polars Object column cannot be stored. Cast it to another type.")
-    return frame.rechunk().write_ipc(None).getvalue()
+    return msgpack_stream.binary(frame.rechunk().write_ipc(None).getvalue())
 
 
 def _unpack(kind: str, *items: Any) -> Any:
@@ -267,7 +312,8 @@ def _pack_column(column: Any) -> list[Any]:
     if isinstance(dtype, pd.SparseDtype):
         return ["sparse", pack_array(np.asarray(column)), pack_cells([dtype.fill_value])]
     if isinstance(dtype, pd.StringDtype):
-        cells = column.to_numpy(dtype=object, na_value=None).tolist()
+        texts = column.array
+        cells = LongList(len(texts), lambda at: texts[at].to_numpy(object, na_value=None).tolist())
         return ["string", cells, dtype.storage, dtype.na_value is pd.NA]
     try:
         table = pa.Table.from_pandas(column.to_frame("values"), preserve_index=False)
@@ -276,7 +322,8 @@ def _pack_column(column: Any) -> list[Any]:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table.combine_chunks())
-    return ["arrow", sink.getvalue().to_pybytes(), isinstance(dtype, pd.ArrowDtype)]
+    content = msgpack_stream.binary(memoryview(sink.getvalue()).cast("B"))
+    return ["arrow", content, isinstance(dtype, pd.ArrowDtype)]
 
 
 def _unpack_values(packed: list[Any]) -> Any:
@@ -322,6 +369,16 @@ def pack_cells(cells: Iterable[Any]) -> list[Any]:
     return [cell if type(cell) in _PLAIN else _pack_cell(cell) for cell in cells]
 
 
+def _pack_sequence(cells: Any) -> list[Any] | LongList:
+    """Pack a list, a tuple or a flat array as `pack_cells` does, and a long one in batches."""
+
+    def batch(at: slice) -> list[Any]:
+        return pack_cells(cells[at].tolist() if isinstance(cells, np.ndarray) else cells[at])
+
+    is_short = len(cells) <= msgpack_stream.FIRST_BATCH
+    return batch(slice(None)) if is_short else LongList(len(cells), batch)
+
+
 def unpack_cells(packed: list[Any]) -> list[Any]:
     return [_unpack_cell(*cell) if type(cell) is list else cell for cell in packed]
 
@@ -329,14 +386,20 @@ def unpack_cells(packed: list[Any]) -> list[Any]:
 def pack_array(array: NDArray[Any]) -> list[Any]:
     """Pack an array: objects and texts cell by cell, and other dtypes in the .npy format."""
     if array.dtype.kind in "OT":
-        return [array.dtype.kind, list(array.shape), pack_cells(array.ravel().tolist())]
-    return ["npy", array]
+        return [array.dtype.kind, list(array.shape), _pack_sequence(array.ravel())]
+    if array.ndim and array.nbytes > msgpack_stream.PIECE_BYTES:
+        return _pack_blocks(BlockArray.of(array))
+    return ["npy", _npy_header(array.dtype, array.shape) + _bytes_of(array)]
 
 
-def _array_bytes(array: NDArray[Any]) -> bytes:
-    """Return the bytes that `np.save` would write for an array."""
+def _pack_blocks(array: BlockArray) -> list[Any]:
+    """Pack an array of numbers as the bytes that `np.save` would write, a block at a time."""
     header = _npy_header(array.dtype, array.shape)
-    return b"".join([header, np.ascontiguousarray(array).reshape(-1).view(np.uint8).data])
+    return ["npy", LongBinary(len(header) + array.nbytes, lambda: chain([header], array.pieces()))]
+
+
+def _bytes_of(array: NDArray[Any]) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 @functools.lru_cache
@@ -353,12 +416,16 @@ def _parse_npy_header(header: bytes) -> tuple[Any, ...]:
     return np.lib.format.read_array_header_1_0(io.BytesIO(header))
 
 
+def _npy_view(data: Piece) -> NDArray[Any]:
+    """Return the array in the bytes of a .npy file, without copying it."""
+    start = 10 + int.from_bytes(data[8:10], "little")
+    shape, _, dtype = _parse_npy_header(bytes(data[8:start]))
+    return np.frombuffer(data, dtype, offset=start).reshape(shape)
+
+
 def unpack_array(packed: list[Any]) -> NDArray[Any]:
     if packed[0] == "npy":
-        data = packed[1]
-        start = 10 + int.from_bytes(data[8:10], "little")
-        shape, _, dtype = _parse_npy_header(data[8:start])
-        return np.frombuffer(data, dtype, offset=start).reshape(shape).copy()
+        return _npy_view(packed[1]).copy()
     kind, shape, cells = packed
     values = np.fromiter(unpack_cells(cells), dtype=object, count=len(cells))
     return values.reshape(shape).astype(kind, copy=False)

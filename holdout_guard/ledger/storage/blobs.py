@@ -5,10 +5,12 @@ does not stop someone who sets out to read them.
 """
 
 import hashlib
+import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, cast
 
 from sqlalchemy import Connection, bindparam, insert, select
 
@@ -26,6 +28,10 @@ _WHOLE = (
     .outerjoin(blobs, blobs.c.digest == blob_keys.c.digest)
     .where(blob_keys.c.digest == bindparam("digest"))
 )
+_CHUNKS_AT_ONCE = 4
+_NEXT_CHUNKS = (
+    _WHOLE.where(blobs.c.chunk >= bindparam("start")).order_by(blobs.c.chunk).limit(_CHUNKS_AT_ONCE)
+)
 _PUT_KEY, _PUT_CHUNK = insert(blob_keys), insert(blobs)
 
 
@@ -42,15 +48,48 @@ class Encrypted:
 
 def encrypt(plain: bytes | bytearray, *, needs_permit: bool = False) -> Encrypted:
     """Encrypt bytes under a new random key, and return the blob to store."""
+    secret = os.urandom(32)
+    chunks = tuple(_encrypted_chunks(secret, [plain]))
+    return Encrypted(digest_of(secret, needs_permit, chunks), secret, chunks, needs_permit)
+
+
+def encrypt_pieces(pieces: Iterable[bytes | bytearray | memoryview]) -> Encrypted:
+    """Encrypt large content that comes in pieces, for this process to store.
+
+    The chunks are views of one buffer. Once freed, that goes back to the operating system, while
+    the memory of many separate chunks would stay with the process.
+    """
+    secret, buffer, ends = os.urandom(32), bytearray(), [0]
+    for chunk in _encrypted_chunks(secret, pieces):
+        buffer += chunk
+        ends.append(len(buffer))
+    views = (memoryview(buffer)[start:end] for start, end in itertools.pairwise(ends))
+    chunks = cast(tuple[bytes, ...], tuple(views))
+    return Encrypted(digest_of(secret, False, chunks), secret, chunks, needs_permit=False)
+
+
+def _encrypted_chunks(
+    secret: bytes, pieces: Iterable[bytes | bytearray | memoryview]
+) -> Iterator[bytes]:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-    secret, view = os.urandom(32), memoryview(plain)
     cipher = AESGCM(secret)
-    chunks = tuple(
-        cipher.encrypt(_nonce(number), view[start : start + _CHUNK], None)
-        for number, start in enumerate(range(0, len(view), _CHUNK))
-    )
-    return Encrypted(digest_of(secret, needs_permit, chunks), secret, chunks, needs_permit)
+    for number, chunk in enumerate(_chunks(pieces)):
+        yield cipher.encrypt(_nonce(number), chunk, None)
+
+
+def _chunks(pieces: Iterable[bytes | bytearray | memoryview]) -> Iterator[bytearray]:
+    """Regroup pieces of any size into chunks of `_CHUNK` bytes, and a shorter last one."""
+    chunk = bytearray()
+    for piece in pieces:
+        rest = memoryview(piece)
+        while len(rest) >= (room := _CHUNK - len(chunk)):
+            chunk += rest[:room]
+            yield chunk
+            chunk, rest = bytearray(), rest[room:]
+        chunk += rest
+    if chunk:
+        yield chunk
 
 
 def blank(digest: Blob) -> Encrypted:
@@ -104,6 +143,41 @@ def require(connection: Connection, place: Place, digest: Blob) -> Encrypted:
             "it is a copy without data. Its reports and counts still work."
         )
     return blob
+
+
+def read(connection: Connection, place: Place, digest: Blob) -> bytearray:
+    """Return a blob's content. It is decrypted as it is read, so that it is never held twice.
+
+    Raises:
+        LedgerError: If the blob is missing, purged or damaged, or holds a holdout's labels.
+    """
+    from cryptography.exceptions import InvalidTag
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    plain, hashed = bytearray(), hashlib.sha256()
+    with suppress(InvalidTag, TypeError, ValueError):
+        for number, row in enumerate(_rows_in_order(connection, digest)):
+            if row.needs_permit:
+                break
+            if not number:
+                hashed.update(row.secret + bytes([False]))
+            hashed.update(row.data)
+            plain += AESGCM(row.secret).decrypt(_nonce(number), row.data, None)
+        if hashed.hexdigest() == digest:
+            return plain
+    blob = require(connection, place, digest)  # This names what is wrong with it.
+    if blob.needs_permit:
+        raise LedgerError("A holdout's labels cannot be read without a committed look.")
+    return decrypt(blob)
+
+
+def _rows_in_order(connection: Connection, digest: Blob) -> Iterator[Any]:
+    """Yield a blob's chunks with its key. A few are asked for at a time, as drivers buffer all."""
+    for start in itertools.count(0, _CHUNKS_AT_ONCE):
+        rows = connection.execute(_NEXT_CHUNKS, {"digest": digest, "start": start}).all()
+        yield from rows
+        if len(rows) < _CHUNKS_AT_ONCE:
+            return
 
 
 def decrypt(blob: Encrypted) -> bytearray:

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
-from holdout_guard.errors import LedgerError
 from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.history import History
 from holdout_guard.ledger.records import Blob, Origin
@@ -124,15 +123,7 @@ class Ledger:
     def blobs(self, digests: Iterable[Blob]) -> list[bytearray]:
         """Return the decrypted content of several blobs, read in one transaction."""
         with self.database.transaction(write=False) as connection:
-            return [_content(connection, self.place, digest) for digest in digests]
-
-
-def _content(connection: Connection, place: Place, digest: Blob) -> bytearray:
-    """Return a blob's decrypted content. Raise `LedgerError` if it holds a holdout's labels."""
-    blob = blobs.require(connection, place, digest)
-    if blob.needs_permit:
-        raise LedgerError("A holdout's labels cannot be read without a committed look.")
-    return blobs.decrypt(blob)
+            return [blobs.read(connection, self.place, digest) for digest in digests]
 
 
 class Reader:
@@ -178,7 +169,7 @@ class Reader:
 
     def blob(self, digest: Blob) -> bytearray:
         """Return the content of a blob. A holdout's labels cannot be read this way."""
-        return _content(self._connection, self._ledger.place, digest)
+        return blobs.read(self._connection, self._ledger.place, digest)
 
     def stored_blobs(self) -> set[Blob]:
         """Return the digest of every blob that still has content."""

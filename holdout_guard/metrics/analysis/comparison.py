@@ -10,6 +10,7 @@ from scipy import special
 from holdout_guard.metrics.analysis.selection import look_level
 from holdout_guard.metrics.metric import BaseMetric, EncodedLabels
 from holdout_guard.metrics.predictions import Predictions
+from holdout_guard.metrics.probabilities import row_blocks
 from holdout_guard.metrics.uncertainty import repeats
 from holdout_guard.metrics.uncertainty.intervals import typical_size
 from holdout_guard.metrics.uncertainty.resampling import (
@@ -166,8 +167,11 @@ def beats(
 
 def is_constant(predictions: Predictions) -> bool:
     """Return True if every row has the same prediction, probabilities and decision value."""
-    arrays = (predictions.values, predictions.proba, predictions.decision_values)
-    return all((array == array[:1]).all() for array in arrays if array is not None)
+    arrays = (predictions.values, predictions.decision_values)
+    if not all((array == array[:1]).all() for array in arrays if array is not None):
+        return False
+    proba = predictions.proba
+    return proba is None or all((proba[at] == proba[:1]).all() for at in row_blocks(proba.shape))
 
 
 def _padded_p_value(

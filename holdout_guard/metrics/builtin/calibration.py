@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from holdout_guard.ledger.records import Interval, ReliabilityBin, ScoringRules
+from holdout_guard.metrics import probabilities
 from holdout_guard.metrics.metric import BaseMetric, EncodedLabels
 from holdout_guard.metrics.predictions import Predictions
 from holdout_guard.metrics.row_means import RowMean
@@ -26,9 +27,14 @@ class BrierScore(RowMean):
 
     def row_scores(self, y_true: EncodedLabels, predictions: Predictions) -> Floats:
         assert predictions.proba is not None
-        errors = predictions.proba.copy()
-        errors[np.arange(len(y_true)), y_true] -= 1
-        return np.asarray((errors**2).sum(axis=1) * self.bounds[1] / 2)
+
+        def squared_errors(block: Floats, classes: EncodedLabels) -> Floats:
+            errors = block.copy()
+            errors[np.arange(len(classes)), classes] -= 1
+            return np.asarray((errors**2).sum(axis=1))
+
+        sums = probabilities.by_row(squared_errors, predictions.proba, y_true)
+        return np.asarray(sums * self.bounds[1] / 2)
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class CalibrationError(BaseMetric):
         return False
 
     def discordant_rows(self, y_true: EncodedLabels, one: Predictions, other: Predictions) -> int:
-        return int(np.any(one.proba != other.proba, axis=1).sum())
+        return probabilities.differing_rows(one.proba, other.proba)
 
 
 def reliability(
@@ -86,6 +92,9 @@ def _binned(
     The event is the positive class or, with more than two classes, the likeliest one.
     """
     assert predictions.proba is not None
-    named = predictions.proba.argmax(axis=1) if rules.positive is None else rules.positive
+    if rules.positive is None:
+        named = probabilities.by_row(lambda block: block.argmax(axis=1), predictions.proba)
+    else:
+        named = np.full(len(y_true), rules.positive)
     stated = predictions.proba[np.arange(len(y_true)), named]
     return stated, (y_true == named).astype(np.float64), np.searchsorted(_INNER_EDGES, stated)

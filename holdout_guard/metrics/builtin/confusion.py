@@ -36,12 +36,11 @@ class ConfusionCounts:
 
     def by_class(self) -> tuple[Floats, Floats, Floats]:
         """Return the correct, the actual and the predicted counts, each as (classes, matrices)."""
-        by_actual = _sum_by_code(self.actual, self.classes)
-        right = by_actual @ (self.counts * (self.actual == self.predicted)[:, None])
+        correct = self.counts * (self.actual == self.predicted)[:, None]
         return (
-            right,
-            by_actual @ self.counts,
-            _sum_by_code(self.predicted, self.classes) @ self.counts,
+            _sum_by_code(correct, self.actual, self.classes),
+            _sum_by_code(self.counts, self.actual, self.classes),
+            _sum_by_code(self.counts, self.predicted, self.classes),
         )
 
 
@@ -60,8 +59,12 @@ class ConfusionMetric(BaseMetric):
         size = len(self.rules.classes)
         cells, cell_of_row = np.unique(self._cells(y_true, predictions), return_inverse=True)
         actual, predicted = np.divmod(cells, size)
-        into_cells = _sum_by_code(cell_of_row, len(cells))
-        return lambda w: self.from_counts(ConfusionCounts(actual, predicted, into_cells @ w, size))
+
+        def score(weights: Floats) -> Floats:
+            counts = _sum_by_code(weights, cell_of_row, len(cells))
+            return self.from_counts(ConfusionCounts(actual, predicted, counts, size))
+
+        return score
 
     def independent_interval(
         self, y_true: EncodedLabels, predictions: Predictions, score: float
@@ -232,7 +235,10 @@ def ratio_by_class(ratio: Ratio, right: Floats, actual: Floats, predicted: Float
     return divide(right, predicted if ratio == "precision" else actual, 0)
 
 
-def _sum_by_code(codes: NDArray[Any], size: int) -> Any:
-    """Return a sparse matrix that, multiplied with an array, sums its rows by their codes."""
+def _sum_by_code(values: Floats, codes: NDArray[Any], size: int) -> Floats:
+    """Return `size` rows, each of which is the sum of the rows of `values` that have its code."""
+    if values.shape[1] == 1:  # Making the sparse matrix would take ten times as long.
+        return np.asarray(np.bincount(codes, values[:, 0], size), np.float64)[:, None]
     rows = len(codes)
-    return sparse.csc_array((np.ones(rows), codes, np.arange(rows + 1)), shape=(size, rows))
+    adder = sparse.csc_array((np.ones(rows), codes, np.arange(rows + 1)), shape=(size, rows))
+    return np.asarray(adder @ values)

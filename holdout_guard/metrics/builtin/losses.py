@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
+from holdout_guard.metrics import probabilities
 from holdout_guard.metrics.metric import EncodedLabels
 from holdout_guard.metrics.predictions import Predictions
 from holdout_guard.metrics.row_means import MeanOverRows
@@ -89,7 +90,8 @@ class LogLoss(Loss):
         assert predictions.proba is not None
         # A tree or a forest gives some classes the probability 0. A model that does so on more than
         # 1% of rows is expected to do it to a true class too, at the greatest possible loss.
-        rules_out = (predictions.proba <= _EPSILON).any(axis=1).mean() > 0.01
+        least = probabilities.by_row(lambda block: block.min(axis=1), predictions.proba)
+        rules_out = (least <= _EPSILON).mean() > 0.01
         losses = self.losses(y_true, predictions)
         interval = intervals.padded_gamma_interval(
             losses, groups, -math.log(_EPSILON) if rules_out else 0
@@ -102,7 +104,7 @@ class LogLoss(Loss):
         return interval[0], max(interval[1], losses.mean() + mistake * hidden)
 
     def discordant_rows(self, y_true: EncodedLabels, one: Predictions, other: Predictions) -> int:
-        return int(np.any(one.proba != other.proba, axis=1).sum())
+        return probabilities.differing_rows(one.proba, other.proba)
 
 
 @dataclass(frozen=True)

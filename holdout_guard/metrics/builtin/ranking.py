@@ -34,7 +34,8 @@ class RankingMetric(BaseMetric):
         """Return a mask of the class's rows and the model's scores, for each scored class."""
         if self.needs == "proba":
             assert predictions.proba is not None
-            return [(y_true == code, column) for code, column in enumerate(predictions.proba.T)]
+            columns = np.asarray(predictions.proba).T
+            return [(y_true == code, column) for code, column in enumerate(columns)]
         assert self.rules.positive is not None
         return [(y_true == self.rules.positive, predictions.ranking(self.rules.positive))]
 

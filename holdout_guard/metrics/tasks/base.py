@@ -19,6 +19,7 @@ from holdout_guard.metrics.builtin import BUILT_IN
 from holdout_guard.metrics.custom import CustomMetric, custom_metric
 from holdout_guard.metrics.metric import BaseMetric, EncodedLabels
 from holdout_guard.metrics.predictions import Predictions
+from holdout_guard.metrics.probabilities import Probabilities
 from holdout_guard.metrics.uncertainty.resampling import Floats
 
 
@@ -122,9 +123,14 @@ class Task(ABC):
         return self.constant_baseline(train, rows, metric, weights) if wanted else None
 
     def parse_proba(self, given: Any, rows: int, order: Any = None) -> NDArray[np.float64]:
+        """Return what `borrow_proba` does, as an array that shares no memory with `given`."""
+        return np.asarray(self.borrow_proba(given, rows, order))
+
+    def borrow_proba(self, given: Any, rows: int, order: Any = None) -> Probabilities:
         """Return probabilities with a column for each class code, or raise `BadInput`.
 
         `order` has the class of each given column. Only tasks with classes take probabilities.
+        A large table goes on reading from `given`, which must not change while the table is in use.
         """
         advice: Message = ()
         if self.rules.task_origin == "guessed":

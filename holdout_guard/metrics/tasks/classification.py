@@ -11,10 +11,12 @@ from holdout_guard.data import labels
 from holdout_guard.data.sources import containers
 from holdout_guard.errors import Argument, BadInput, Either, Message
 from holdout_guard.ledger.records import Label, OutOfFold, Scores, ScoringRules
+from holdout_guard.metrics import probabilities
 from holdout_guard.metrics.analysis import diagnostics
 from holdout_guard.metrics.builtin.calibration import reliability
 from holdout_guard.metrics.metric import BaseMetric, EncodedLabels
 from holdout_guard.metrics.predictions import Predictions
+from holdout_guard.metrics.probabilities import Probabilities
 from holdout_guard.metrics.tasks.base import Task, one_for_each_row
 from holdout_guard.metrics.uncertainty.resampling import Floats
 
@@ -76,9 +78,11 @@ class Multiclass(Task):
             )
         return codes
 
-    def parse_proba(self, given: Any, rows: int, order: Any = None) -> NDArray[np.float64]:
+    def borrow_proba(self, given: Any, rows: int, order: Any = None) -> Probabilities:
         try:
-            values = containers.as_array(given).astype(np.float64)
+            values = containers.as_array(given)
+            if values.ndim != 2 or values.dtype not in (np.float16, np.float32):
+                values = values.astype(np.float64, copy=False)
         except (TypeError, ValueError):
             raise BadInput("Probabilities must be numbers.") from None
         if values.ndim == 1 and order is not None and len(order) == 1:
@@ -92,13 +96,7 @@ class Multiclass(Task):
                 f"Expected probabilities for {rows} rows and {len(codes)} classes, and got the "
                 f"shape {np.shape(given)}."
             )
-        sums = values.sum(axis=1, keepdims=True)
-        # The slack allows for probabilities that were written with two decimals.
-        if not ((values >= -1e-6).all() and (np.abs(sums - 1) <= 0.021).all()):
-            raise BadInput("Probabilities must lie between 0 and 1 and add up to 1 in every row.")
-        proba = np.zeros((rows, len(self.rules.classes)))
-        proba[:, codes] = np.clip(np.where(np.abs(sums - 1) > 1e-9, values / sums, values), 0, 1)
-        return proba
+        return probabilities.checked(values, codes, len(self.rules.classes))
 
     def codes_in(self, order: Any) -> NDArray[np.int64]:
         """Return the class code for each of a model's columns.
@@ -139,7 +137,7 @@ class Multiclass(Task):
             return float(f"{metric.sign * score:.12g}"), counts[code]
 
         best = max(range(len(codes)), key=score_and_size)
-        return Predictions(np.full(rows, best), np.tile(counts / counts.sum(), (rows, 1)))
+        return Predictions(np.full(rows, best), probabilities.constant(counts / counts.sum(), rows))
 
     def strata(self, y_true: EncodedLabels) -> NDArray[np.int64]:
         return y_true
@@ -160,8 +158,8 @@ class Multiclass(Task):
             return predictions
         if predictions.repeats:
             return predictions.map_repeats(self.widened)
-        extra = len(self.rules.classes) - predictions.proba.shape[1]
-        return replace(predictions, proba=np.pad(predictions.proba, [(0, 0), (0, extra)]))
+        proba = probabilities.widened(predictions.proba, len(self.rules.classes))
+        return replace(predictions, proba=proba)
 
     def scores(
         self, names: Iterable[str], y_true: EncodedLabels, predictions: Predictions

@@ -7,7 +7,7 @@ from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.history import Look
 from holdout_guard.ledger.policy import Refusal
 from holdout_guard.ledger.records import Model, Scores, StoredPredictions
-from holdout_guard.ledger.storage.blobs import encrypt
+from holdout_guard.ledger.storage.blobs import encrypt_pieces
 from holdout_guard.ledger.storage.origin import library_versions
 from holdout_guard.ledger.storage.writer import Writer
 from holdout_guard.service.backend import LookRequest, ModelPredictions
@@ -85,7 +85,7 @@ class LookEvents:
 
     def store(self, submission: ModelPredictions) -> StoredPredictions:
         """Store the predictions as a blob, and return the record that an event refers to it by."""
-        blob = encrypt(submission.predicted.pack())
+        blob = encrypt_pieces(submission.predicted.in_pieces())
         self.writer.put(blob)
         self.study.remember(blob.digest, submission.predicted)
         custom = submission.own_metrics

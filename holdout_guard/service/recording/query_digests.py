@@ -9,13 +9,16 @@ counts once. Witness files of released versions hold these digests, so their rec
 import functools
 import math
 import secrets
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from holdout_guard.ledger import parameters
+from holdout_guard.metrics import probabilities
 from holdout_guard.metrics.predictions import HALF_PRECISION, TOLERANCE, Predictions, RowPredictions
+from holdout_guard.metrics.probabilities import Floats, Probabilities
 from holdout_guard.service.backend import LookRequest, ModelPredictions
 from holdout_guard.service.recording.kinds import KINDS
 from holdout_guard.service.sealed_study import HoldoutView
@@ -73,9 +76,9 @@ def _predictions_digest(
 
     It is none of `used`, and one of `repeatable` if that differs by noise alone.
     """
-    rounded = _chain(submission, scale, used)[-1]
     if submission.digest or submission.predicted.predictions.is_whole:
-        return rounded
+        return _chain(submission, scale, used)[-1]
+    rounded = _chain(submission, scale, used)[-1] if repeatable else None
     # Noise can carry a fraction across a rounding step, so fractions are compared by a sketch.
     sketch = _sketch(submission, scale)
     for missing in repeatable:
@@ -144,7 +147,7 @@ def _used_digests(view: HoldoutView) -> set[str]:
     return {look.event.query_digest for look in view.state.looks}
 
 
-def _rounded_arrays(predictions: Predictions | None, scale: float) -> list[bytes]:
+def _rounded_arrays(predictions: Predictions | None, scale: float) -> list[Iterator[bytes]]:
     """Return the bytes of each array of numbers, rounded to a ten-thousandth of its scale."""
     if predictions is None:
         return []
@@ -157,9 +160,19 @@ def _rounded_arrays(predictions: Predictions | None, scale: float) -> list[bytes
         if array is None or name == "answers":
             continue
         unit = scale if scale and name == "values" else 1
-        steps = np.floor(array / (_ROUNDING_STEP * unit) + _ROUNDING_OFFSET)
-        rounded.append(steps.astype("<f8").tobytes())
+        rounded.append(_rounded_bytes(array, _ROUNDING_STEP * unit))
     return rounded
+
+
+def _rounded_bytes(array: Probabilities, step: float) -> Iterator[bytes]:
+    for block in _flat_blocks(array):
+        yield np.floor(block / step + _ROUNDING_OFFSET).astype("<f8").tobytes()
+
+
+def _flat_blocks(array: Probabilities) -> Iterator[Floats]:
+    """Yield an array's numbers row by row, in flat blocks."""
+    for at in probabilities.row_blocks((len(array), math.prod(array.shape[1:]))):
+        yield array[at].ravel()
 
 
 def _sketch(submission: ModelPredictions, scale: float) -> str:
@@ -169,36 +182,67 @@ def _sketch(submission: ModelPredictions, scale: float) -> str:
     so that tiny probabilities are told apart.
     """
     predicted = submission.predicted
-    labels, numbers, relative = [], [], []
+    labels, arrays, tables = [], list[Probabilities](), []
     for each in filter(None, (*predicted.predictions.each_repeat, predicted.baseline)):
         if scale:
             labels.append(b"")
-            numbers.append(each.values.ravel() / scale)
+            arrays.append(each.values / scale)
         else:
             labels.append(each.values.astype("<i8").tobytes())
             ranking = each.decision_values if each.proba is None else each.proba
             if ranking is not None:
-                numbers.append(ranking.ravel())
+                arrays.append(ranking)
         if each.proba is not None:
-            largest = each.proba.max(axis=0)
-            relative.append((each.proba / np.where(largest > 0, largest, 1)).ravel())
-    flat = np.concatenate([np.zeros(1), *numbers])
-    digest = parameters.digest(*labels, len(flat), sorted(submission.custom_metrics))
-    sketch = f"{digest} {_signed_sums(flat)}"
-    if relative and len(relative) == len(numbers):
-        sketch += f" {_signed_sums(np.concatenate([np.zeros(1), *relative]))}"
-    return sketch
+            tables.append(each.proba)
+    count = 1 + sum(math.prod(array.shape) for array in arrays)  # The numbers begin with a zero.
+    digest = parameters.digest(*labels, count, sorted(submission.custom_metrics))
+    if tables and len(tables) == len(arrays):
+        blocks = (block for table in tables for block in _absolute_and_relative(table))
+    else:
+        blocks = (block[None] for array in arrays for block in _flat_blocks(array))
+    return " ".join([digest, *(f"{total:.6f}" for total in _signed_sums(blocks, count))])
 
 
-def _signed_sums(numbers: NDArray[np.float64]) -> str:
-    """Return sums of the numbers under fixed random signs. Close arrays have close sums."""
-    sums = _signs(len(numbers)) @ numbers / math.sqrt(len(numbers))
-    return " ".join(f"{total:.6f}" for total in sums)
+def _absolute_and_relative(table: Probabilities) -> Iterator[Floats]:
+    """Yield blocks of two rows: probabilities, and those as fractions of their column's largest."""
+    largest = probabilities.column_maxima(table)
+    largest[largest <= 0] = 1
+    for at in probabilities.row_blocks(table.shape):
+        block = table[at]
+        yield np.stack([block, block / largest]).reshape(2, -1)
+
+
+def _signed_sums(blocks: Iterable[Floats], count: int) -> Floats:
+    """Return sums of numbers under fixed random signs. Close arrays have close sums.
+
+    Each block continues one or more series of `count` numbers, whose first number is a zero. The
+    result has `_SUMS` sums for each series.
+    """
+    bits, start, sums = _sign_bits(count), 1, np.zeros((1, _SUMS))
+    for block in blocks:
+        length = block.shape[1]
+        signs = np.empty((_SUMS, length))
+        for number in range(_SUMS):
+            first, skipped = divmod(number * count + start, 8)
+            own = np.unpackbits(bits[first:], count=skipped + length)[skipped:]
+            signs[number] = own.view(np.int8) * 2 - 1
+        sums, start = sums + block @ signs.T, start + length
+    return sums.ravel() / math.sqrt(count)
 
 
 @functools.lru_cache(maxsize=1)  # Seeding the generator takes longer than a small look's sums.
-def _signs(count: int) -> NDArray[np.int8]:
-    return np.random.RandomState(0).randint(2, size=(_SUMS, count), dtype=np.int8) * 2 - 1
+def _sign_bits(count: int) -> NDArray[np.uint8]:
+    """Return `count` random signs for each sum, one sum after another, packed as bits.
+
+    They are those of `RandomState(0).randint(2, dtype=np.int8)`, which takes the lowest bit of each
+    byte that the generator gives.
+    """
+    generator, bits = np.random.RandomState(0), np.empty(_SUMS * count // 8 + 1, np.uint8)
+    for start in range(0, len(bits), 2**16):
+        part = bits[start : start + 2**16]
+        words = generator.randint(2**32, size=2 * len(part), dtype=np.uint32)
+        part[:] = np.packbits(words.astype("<u4", copy=False).view(np.uint8) & 1)
+    return bits
 
 
 def _is_near(stored: str, sketch: str) -> bool:

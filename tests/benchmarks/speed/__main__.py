@@ -10,9 +10,9 @@ import warnings
 from contextlib import chdir
 from pathlib import Path
 
-from tests.benchmarks.speed import evaluations, looks, runs, seals, serving
+from tests.benchmarks.speed import evaluations, looks, memory, runs, seals, serving
 
-MODULES = (runs, looks, serving, seals, evaluations)
+MODULES = (runs, looks, serving, seals, memory, evaluations)
 PARTS = {part.__name__: part for module in MODULES for part in module.PARTS}
 
 

@@ -27,26 +27,30 @@ def study_and_models(count, seed=0, **options):
 
 
 def plain_scores(model, X, y):
-    """The metrics of a binary look, without its intervals and checks."""
+    """What a user of scikit-learn would compute in place of a look."""
     labels, proba = model.predict(X), model.predict_proba(X)[:, 1]
-    for name in ("accuracy", "balanced_accuracy", "precision", "recall", "f1"):
-        getattr(metrics, f"{name}_score")(y, labels)
-    metrics.recall_score(y, labels, pos_label=0)
-    metrics.confusion_matrix(y, labels)
-    for score in (metrics.roc_auc_score, metrics.average_precision_score, metrics.log_loss):
+    metrics.classification_report(y, labels)
+    for score in (metrics.roc_auc_score, metrics.log_loss, metrics.average_precision_score):
         score(y, proba)
+
+
+def cpu_seconds(work, *arguments):
+    start = time.process_time()
+    work(*arguments)
+    return time.process_time() - start
 
 
 def look():
     study, (first, *models) = study_and_models(51)
     study.test.evaluate(first)
     X, y = (side[:1000] for side in study.train)
-    works = [lambda n: study.test.evaluate(models[n]), lambda n: plain_scores(models[n], X, y)]
-    times = in_turns(works, len(models))
-    own, plain = map(statistics.median, times)
-    measured = f"{shown(own)} (mean {shown(statistics.mean(times[0]))})"
-    work = "A further look at 1,000 rows"
-    row(work, f"{measured}; scikit-learn's metrics, {shown(plain)}", own / plain, most=1.5)
+    plain_scores(first, X, y)
+    works = (study.test.evaluate, lambda model: plain_scores(model, X, y))
+    times = [[cpu_seconds(work, model) for work in works] for model in models]
+    for name, average in (("the median", np.median), ("the mean", np.mean)):
+        own, plain = average(times, axis=0)
+        measured = f"{shown(own)} of CPU time; scikit-learn's metrics, {shown(plain)}"
+        row(f"A further look at 1,000 rows, {name}", measured, own / plain, most=1.5)
 
 
 def other_projects(template, count):

@@ -1,23 +1,18 @@
 """The parts about sealing."""
 
 import contextlib
-import json
-import os
 import shutil
-import subprocess
-import sys
-import tempfile
-import threading
 import time
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pandas as pd
-import psutil
 from sklearn.model_selection import train_test_split
 
 import holdout_guard as hg
+from tests.benchmarks.speed.memory import Peak, in_new_process
 from tests.benchmarks.speed.timing import medians, row, seconds, shown
 
 LEDGER = Path(".guard/ledger.db")
@@ -35,37 +30,22 @@ def one_seal(rows):
     """In a process of its own, so that the peak is this seal's."""
     frame = table(rows, 20)
     hg.seal("warm", frame.head(100), "y", ledger="warm.db")
-    me, done = psutil.Process(), threading.Event()
-    sizes = [me.memory_info().rss]
-
-    def watch():
-        while not done.wait(0.005):
-            sizes.append(me.memory_info().rss)
 
     def plain():
         sides = train_test_split(frame, test_size=0.2, stratify=frame.y, random_state=0)
         for name, side in zip(("train", "test"), sides, strict=True):
             side.to_parquet(f"{name}.parquet")
 
-    threading.Thread(target=watch).start()
-    first = seconds(hg.seal, "s", frame, "y")
-    done.set()
+    with Peak() as memory:
+        first = seconds(hg.seal, "s", frame, "y")
     size, again = LEDGER.stat().st_size, seconds(hg.seal, "s", frame, "y")
     own = frame.memory_usage().sum()
-    peak = max(sizes) - sizes[0] + own
+    peak = memory.rise + own
     return [first, again, seconds(plain), int(peak), int(own), LEDGER.stat().st_size - size]
 
 
 def seal():
-    def measure(rows):
-        code = f"from {__name__} import *; print(json.dumps(one_seal({rows})))"
-        with tempfile.TemporaryDirectory(dir=".") as folder:
-            (Path(folder) / "pyproject.toml").touch()
-            env = os.environ | {"GUARD_STATE_DIR": "state"}
-            return json.loads(
-                subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=env)
-            )
-
+    measure = partial(in_new_process, one_seal)
     small, large = np.median([[measure(10**5), measure(10**6)] for _ in range(3)], axis=0)
     first, again, plain, peak, own, growth = large
     measured = f"{shown(first)}; splitting and `to_parquet`, {shown(plain)}"
