@@ -6,7 +6,7 @@ estimated from those pairs. The pairs never decide which row is which: the join 
 afterwards, on the common scale.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -40,7 +40,6 @@ _AGREEMENT = 0.95
 _ANCHORS = 6
 """How many of each column's commonest values a line is tried through."""
 _CURVES: tuple[Callable[[Numbers], Numbers], ...] = (
-    lambda values: values,
     np.log1p,
     np.log,
     np.sqrt,
@@ -193,43 +192,84 @@ def _common_ranks(old_values: Numbers, new_values: Numbers) -> tuple[Numbers, Nu
     Ranking each column by itself is the fallback. Where values repeat, it can leave the search
     stuck one value off.
     """
-    for curve in _CURVES:
-        with np.errstate(all="ignore"):
-            for pair in ((curve(old_values), new_values), (old_values, curve(new_values))):
-                if (line := _line_between(*pair)) is not None:
-                    levels, first = np.unique(pair[0], return_index=True)
-                    ranks, known = _ranks(old_values), np.isfinite(levels)
-                    moved = np.interp(
-                        line[0] * pair[1] + line[1], levels[known], ranks[first][known]
-                    )
-                    return ranks, np.where(np.isnan(new_values), np.median(ranks), moved)
+    with np.errstate(all="ignore"):
+        for old, new in _under_curves(_Tally.of(old_values), _Tally.of(new_values)):
+            if (line := _line_between(old, new)) is not None:
+                levels, first = np.unique(old.column, return_index=True)
+                ranks, known = _ranks(old_values), np.isfinite(levels)
+                moved = np.interp(
+                    line[0] * new.column + line[1], levels[known], ranks[first][known]
+                )
+                return ranks, np.where(np.isnan(new_values), np.median(ranks), moved)
     return _ranks(old_values), _ranks(new_values)
 
 
-def _line_between(old_values: Numbers, new_values: Numbers) -> tuple[float, float] | None:
+@dataclass(frozen=True, eq=False)
+class _Tally:
+    """A column, and how often each finite value occurs in its first rows."""
+
+    column: Numbers
+    levels: Numbers
+    """The distinct values, in ascending order."""
+    counts: NDArray[np.intp]
+    commonest: NDArray[np.intp]
+    """Positions in `levels`, by falling count and then by first occurrence."""
+
+    @classmethod
+    def of(cls, column: Numbers) -> "_Tally":
+        finite = column[np.isfinite(column)][: 20 * _ROWS_TRIED]
+        levels, first, counts = np.unique(finite, return_index=True, return_counts=True)
+        return cls(column, levels, counts, np.lexsort((first, -counts)))
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether at least two values occur more than once."""
+        return len(self.levels) > 1 and bool(self.counts[self.commonest[1]] > 1)
+
+    def anchor_pairs(self) -> Numbers:
+        """Return every pair of the commonest values, as a row of lower and one of higher values."""
+        anchors = np.sort(self.levels[self.commonest[:_ANCHORS]])
+        return np.array(list(combinations(anchors.tolist(), 2))).T
+
+
+def _under_curves(old: _Tally, new: _Tally) -> Iterator[tuple[_Tally, _Tally]]:
+    """Yield two columns as they are, and then with each of `_CURVES` applied to either."""
+    yield old, new
+    for curve in _CURVES:
+        if new.has_repeats:
+            yield _Tally.of(curve(old.column)), new
+        if old.has_repeats:
+            yield old, _Tally.of(curve(new.column))
+
+
+def _line_between(old: _Tally, new: _Tally) -> tuple[float, float] | None:
     """Return the (slope, offset) that maps the second column's values onto the first's, or None.
 
     Lines are tried through pairs of the commonest values of each column, so values must repeat. The
     best line must map 80% of the second column's 100 commonest values onto values of the first.
     """
-    finite = [
-        values[np.isfinite(values)][: 20 * _ROWS_TRIED] for values in (old_values, new_values)
-    ]
-    if any((np.unique(values, return_counts=True)[1] > 1).sum() < 2 for values in finite):
+    if not (old.has_repeats and new.has_repeats):
         return None
-    old, new = (pd.Series(values).value_counts() for values in finite)
-    (a, b), (c, d) = (
-        np.array(list(combinations(np.sort(counts.index[:_ANCHORS]), 2))).T for counts in (old, new)
-    )
+    (a, b), (c, d) = old.anchor_pairs(), new.anchor_pairs()
     slopes = ((b - a)[:, None] / (d - c)).ravel()
     offsets = np.repeat(a, len(c)) - slopes * np.tile(c, len(a))
-    old, new = old.sort_index(), new.iloc[:100]
-    levels, moved = old.index.to_numpy(), slopes[:, None] * new.index.to_numpy() + offsets[:, None]
-    nearest = np.searchsorted((levels[1:] + levels[:-1]) / 2, moved)
-    hit = np.abs(levels[nearest] - moved) <= 1e-6 * np.ptp(moved, axis=1, keepdims=True)
+    tried = new.commonest[:100]
+    moved = slopes[:, None] * new.levels[tried] + offsets[:, None]
+    tolerance = 1e-6 * np.ptp(moved, axis=1, keepdims=True)
+    midpoints = (old.levels[1:] + old.levels[:-1]) / 2
+
+    def nearest_and_hit(values: Numbers) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+        nearest = np.searchsorted(midpoints, values)
+        return nearest, np.abs(old.levels[nearest] - values) <= tolerance
+
+    # In unrelated columns, the rarest quarter of the values mostly rules out every line.
+    _, hit = nearest_and_hit(moved[:, 3 * len(tried) // 4 :])
+    if 5 * (~hit).sum(axis=1).min() > len(tried):
+        return None
+    nearest, hit = nearest_and_hit(moved)
     # On a grid many lines hit, so the counts decide between them.
-    frequencies = new.to_numpy() / new.sum()
-    overlap = (hit * np.minimum(old.to_numpy()[nearest] / old.sum(), frequencies)).sum(axis=1)
+    frequencies = new.counts[tried] / new.counts[tried].sum()
+    overlap = (hit * np.minimum(old.counts[nearest] / old.counts.sum(), frequencies)).sum(axis=1)
     best = int(overlap.argmax())
     return (slopes[best], offsets[best]) if hit[best].mean() >= 0.8 else None
 
