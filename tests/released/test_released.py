@@ -118,9 +118,10 @@ def release(request):
 def transcript(*flags):
     """From a process of its own, as a user's program has, with the package that is under test."""
     path = [str(Path(hg.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    scratch = str(Path.cwd().parent)  # The test's own folder, where commits may wait for no disk.
     done = subprocess.run(
         [sys.executable, HERE / "program.py", *flags],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(path), "TMPDIR": scratch},
         capture_output=True,
         text=True,
     )

@@ -51,10 +51,20 @@ def browser():
         yield driver.chromium.launch(executable_path=program, args=_FLAGS)
 
 
-@pytest.fixture
-def page(browser):
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One tab for all tests, since a new one costs Chromium most of a second."""
     with browser.new_page(offline=True) as tab:
         yield tab
+
+
+@pytest.fixture
+def page(tab):
+    """The tab, empty and set to a desktop's light screen."""
+    tab.goto("about:blank")
+    tab.set_viewport_size(_DESKTOP)
+    tab.emulate_media(media="screen", color_scheme="light")
+    return tab
 
 
 def test_the_page_fits_and_reads_on_a_phone_a_desktop_and_paper(page, report, project):

@@ -128,10 +128,10 @@ BOOSTERS = {
     "histogram, stopped early": ("HistGradientBoosting", {"max_iter": 2, "early_stopping": True}),
     "subsampled": ("GradientBoosting", {"n_estimators": 2, "subsample": 0.8}),
     "stopped early": ("GradientBoosting", {"n_estimators": 2, "n_iter_no_change": 1}),
-    "lightgbm": ("LGBM", {"n_estimators": 2, "verbose": -1}),
+    "lightgbm": ("LGBM", {"n_estimators": 2, "verbose": -1, "n_jobs": 1}),
     "lightgbm, bagged": (
         "LGBM",
-        {"n_estimators": 2, "verbose": -1, "subsample": 0.8, "subsample_freq": 1},
+        {"n_estimators": 2, "verbose": -1, "n_jobs": 1, "subsample": 0.8, "subsample_freq": 1},
     ),
     "xgboost": ("XGB", {"n_estimators": 2}),
     "xgboost, subsampled": ("XGB", {"n_estimators": 2, "subsample": 0.8}),
