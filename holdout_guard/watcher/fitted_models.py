@@ -149,12 +149,25 @@ def _stored(description: Description) -> dict[str, Any]:
     return parameters.store_all("params", description[1])
 
 
+def _plain_settings(estimator: Any) -> list[dict[str, Any]]:
+    """Return each step's public numbers and strings, which are quicker to read than its digest."""
+    return [
+        {
+            name: value
+            for name, value in getattr(step, "__dict__", {}).items()
+            if name == name.strip("_") and isinstance(value, str | int | float | np.generic)
+        }
+        for step in pipelines.steps(estimator)
+    ]
+
+
 class Models:
     """The script's models, their recent outputs, and what its transformers made from what."""
 
     def __init__(self) -> None:
         self._training: ByObject[tuple[TrainingRows, ...]] = ByObject()
         self._fitted: ByObject[Fitted | None] = ByObject()
+        self._settings: ByObject[list[dict[str, Any]]] = ByObject()
         self._sources: ByObject[tuple[Any, tuple[Model, ...]]] = ByObject()
         self._descriptions: ByObject[Description] = ByObject()
         self._outputs: deque[tuple[Output, int]] = deque()
@@ -194,7 +207,14 @@ class Models:
     def fitted(self, estimator: Any) -> Fitted:
         """Return the estimator's current fit. It is the same object until the estimator changes."""
         chosen = pipelines.best_estimator(estimator)
-        if (fitted := self._fitted.get(chosen)) is None:
+        fitted, settings = self._fitted.get(chosen), _plain_settings(chosen)
+        # A script may assign to a parameter, as in `knn.n_neighbors = k`, and no call shows that.
+        was_assigned_to = self._settings.get(chosen) not in (None, settings)
+        self._settings.set(chosen, settings)
+        if fitted and was_assigned_to:
+            is_same = fitted.model == identify(chosen, self._descriptions.get(chosen))
+            fitted = fitted if is_same else None
+        if fitted is None:
             training = self._training.get(chosen)
             description = self._descriptions.get(chosen)
             model, steps = identify(chosen, description), pipelines.steps(chosen)

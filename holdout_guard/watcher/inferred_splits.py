@@ -179,6 +179,40 @@ class HeldOutSets:
         return [c for c in scored if not any(_is_subgroup(c, other) for other in scored)]
 
 
+class DrawnFolds:
+    """Tells which of a network's scored sets are the folds that a cross-validator drew.
+
+    A network's rows are not listed, so a fold is known by its size, and by a line that scores one
+    such set after another. A set that is scored during several folds is none of them.
+    """
+
+    def __init__(self) -> None:
+        self._sizes: set[int] = set()
+        self._current: int | None = None
+        self._scored_during: dict[Hashable, set[int | None]] = {}
+        self._sets_at: dict[Hashable, set[Hashable]] = {}
+
+    def begin(self, rows: NDArray[Any]) -> None:
+        """Note that the script has taken the fold with these positions."""
+        self._sizes.add(len(rows))
+        self._current = hash(np.asarray(rows).tobytes())
+
+    def note_score(self, key: Hashable, rows: int, lines: Hashable) -> None:
+        """Note that these lines scored the set with this key and this many rows."""
+        if rows in self._sizes:
+            self._scored_during.setdefault(key, set()).add(self._current)
+            self._sets_at.setdefault(lines, set()).add(key)
+
+    def may_be_fold(self, key: Hashable) -> bool:
+        """Return whether a set has a fold's size, and was scored during one fold only."""
+        return len(self._scored_during.get(key, ())) == 1
+
+    def fold_keys(self) -> set[Hashable]:
+        """Return the keys of the sets that are folds."""
+        at_each_line = (set(filter(self.may_be_fold, keys)) for keys in self._sets_at.values())
+        return {key for keys in at_each_line if len(keys) > 1 for key in keys}
+
+
 def _inverse_transform(scoring: ObservedScore) -> LabelMapping | None:
     """Return the function that the script applied to a regressor's output before scoring it.
 

@@ -15,6 +15,7 @@ from holdout_guard.watcher import observations as obs
 from holdout_guard.watcher.backlog import Learning
 from holdout_guard.watcher.conditions import deciding_scores
 from holdout_guard.watcher.fitted_models import Fitted, Output, TrainingRows
+from holdout_guard.watcher.inferred_splits import DrawnFolds
 from holdout_guard.watcher.looks import ObservedScore
 from holdout_guard.watcher.patches import Call
 from holdout_guard.watcher.set_names import SetNames
@@ -35,6 +36,8 @@ class NetworkPass:
     numbers_before: frozenset[float]
     request: LookRequest
     time: int
+    lines: Hashable
+    """The lines of the script that led to it."""
 
     @property
     def is_called_test(self) -> bool:
@@ -62,6 +65,11 @@ class Networks:
         """For each loader's source that a pass has finished, the key of its rows."""
         self._held_out: set[Hashable] = set()
         """The keys of the rows that a trained network was scored on, and had not learnt."""
+        self._last_scored: dict[Hashable, NetworkPass] = {}
+        """For the key of each set whose rows no table has, its latest pass."""
+        self._layer_time = 0
+        """The number of the last call in which a layer went on with the latest pass."""
+        self.folds = DrawnFolds()
         self.recent: deque[NetworkPass] = deque(maxlen=_MOST_RECENT)
 
     def trained(self, seen: obs.Training, time: int) -> None:
@@ -97,6 +105,8 @@ class Networks:
         )
         sample = Sample.of(rows.y, rows.X)
         names = {*self._names.of(frames, rows.objects, sample), *rows.names}
+        if rows.may_be_drawn and "validation" in roles_of(names):
+            names.discard("test")
         found, is_look = self._find(sample, fitted), seen.is_scored
         if not is_look and not found and roles_of(names) & {"test", "validation"}:
             labelled = self._names.labels_for(frames, rows.count, None, names)
@@ -104,7 +114,10 @@ class Networks:
                 found, is_look = self._tables.find(Sample.of(labelled[1])), True
         before = numbers_in(frames) if seen.numbers_before is None else seen.numbers_before
         request = LookRequest("observed", call.name, call.place)
-        new = NetworkPass(seen, fitted, found, names, before, request, time)
+        new = NetworkPass(seen, fitted, found, names, before, request, time, call.lines)
+        if not is_look and self._is_later_layer(new):
+            self._layer_time = time
+            return
         if seen.is_under_way and not self._counts_if_left_early(new):
             return
         self.recent.append(new)
@@ -135,7 +148,10 @@ class Networks:
             scored.note(weights, done.names, done.seen.used_for)
             ledger, model = self._tables.ledger, done.fitted.model
             scored.add(lambda: ledger.unlisted(scored.rows).look(done.request, model, weights))
-            self._tables.sets.record_if_test(scored, eagerly=ledger.enforcing)
+            self._last_scored[rows.key] = done
+            self.folds.note_score(rows.key, rows.count, done.lines)
+            if self._tables.sets.requested or not self.folds.may_be_fold(rows.key):
+                self._tables.sets.record_if_test(scored, eagerly=ledger.enforcing)
 
     def latest(self, rows: int) -> NetworkPass | None:
         """Return the last pass over this many rows, which a metric's predictions are taken from."""
@@ -175,12 +191,37 @@ class Networks:
                     self.selected(each.seen.rows.key)
                     break
 
-    def finish(self) -> None:
+    def finish(self, *, has_trained: bool) -> None:
         """Count the passes of a script that trained nothing, and so only evaluates."""
         self._count_left_early()
-        if not self._training:
+        if not has_trained:
             for each in self._untrained:
                 self.count(each)
+
+    def drop_folds(self) -> list[NetworkPass]:
+        """Forget the sets that proved to be folds, and return the last pass over each."""
+        sets = self._tables.sets.by_key
+        keys = [key for key in self.folds.fold_keys() if key in sets and not sets[key].is_recorded]
+        for key in keys:
+            del sets[key]
+        return [self._last_scored[key] for key in keys]
+
+    def followed_last_training(self, done: NetworkPass) -> bool:
+        """Return whether no network was trained after this pass."""
+        return done.time > max(self._trained_at.values(), default=0)
+
+    def _is_later_layer(self, new: NetworkPass) -> bool:
+        """Return whether a forward call goes on from a trained network's, as `head(body(X))` does.
+
+        Its input has as many rows, but other values and no role, and nothing was seen in between.
+        """
+        if not self.recent or new.found or roles_of(new.names):
+            return False
+        last, rows = self.recent[-1], new.seen.rows
+        is_next = new.time == max(last.time, self._layer_time) + 1 and not last.seen.is_scored
+        is_derived = rows.count == last.seen.rows.count and rows.key != last.seen.rows.key
+        is_other_module = new.fitted is not last.fitted
+        return is_next and is_derived and is_other_module and self._was_trained(last.seen)
 
     def _key_of(self, seen: obs.NetworkEvaluation) -> Hashable:
         """Return one key for the whole passes over a loader's rows, and for those left early."""

@@ -31,6 +31,13 @@ class TrainTestSplit:
 
 
 @dataclass(frozen=True, eq=False)
+class Fold:
+    """A cross-validator handed the script the positions of a fold's held-out rows."""
+
+    rows: Any
+
+
+@dataclass(frozen=True, eq=False)
 class Fit:
     """A model was fitted. A clusterer or an outlier detector has no `y`."""
 
@@ -154,6 +161,8 @@ class Rows:
     """The script's arrays, data sets and loaders that stand for these rows."""
     names: Sequence[str] = ()
     """What those objects call their split."""
+    may_be_drawn: bool = False
+    """Whether a library may have drawn them, and called them "test" whatever they are for."""
     were_trained_on: bool = False
     """Whether they are among the rows that a network was last trained on."""
     source_key: Hashable = None
@@ -181,7 +190,7 @@ class NetworkEvaluation:
     by_framework: bool = False
     """Whether a framework ran it as an evaluation, so that it cannot be feature extraction."""
     parts: Sequence[Hashable] = ()
-    """The architectures of the network's parts, if the script called several."""
+    """The architectures of the network's parts, if it is made of several networks."""
     numbers_before: frozenset[float] | None = None
     """The numbers in the script's variables when it began, if they may have changed since."""
     is_under_way: bool = False
@@ -202,6 +211,7 @@ class CheckpointChoice:
 
 Observation = (
     TrainTestSplit
+    | Fold
     | Training
     | NetworkEvaluation
     | Checkpoint

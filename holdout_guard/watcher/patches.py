@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -78,6 +78,11 @@ class Call:
         """The frames of the script's own code that led to this call, the innermost first."""
         frames = (frame for frame, _ in traceback.walk_stack(self.frame))
         return [frame for frame in frames if _module(frame).partition(".")[0] not in _libraries]
+
+    @property
+    def lines(self) -> Hashable:
+        """The lines of the script that led to this call."""
+        return tuple((frame.f_code, frame.f_lineno) for frame in self.script_frames)
 
     @property
     def is_direct(self) -> bool:

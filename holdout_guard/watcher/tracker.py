@@ -86,6 +86,8 @@ class ScriptTracker:
                 case obs.TrainTestSplit():
                     X, y, *_ = split_arguments(arrays := list(seen.arrays))
                     self.tables.add_split(arrays, self._sample(X, y), seen.train, seen.test)
+                case obs.Fold():
+                    self._networks.folds.begin(seen.rows)
                 case obs.Fit():
                     self._fit(seen, call)
                 case obs.CrossValidation():
@@ -118,7 +120,10 @@ class ScriptTracker:
     @np.errstate(all="ignore")
     def finish(self) -> None:
         """Decide which set is the test set, and record all that waited for the end."""
-        self._networks.finish()
+        self._networks.finish(has_trained=self._has_trained)
+        for done in self._networks.drop_folds():
+            self.candidates.fold_loops.add(done.lines)
+            self._last_fit_was_a_fold |= self._networks.followed_last_training(done)
         wholes = self.candidates.wholes()
         for key in [key for key in self.sets.by_key if isinstance(key, HeldOutSet)]:
             if key not in wholes:
@@ -390,7 +395,7 @@ class ScriptTracker:
         if not output.fitted.out_of_fold:
             names = self._names.of(call.script_frames, [y], sample)
             scoring = self._scoring(sample, shown, output, call, metric)
-            self._bare_scores.append((_lines(call), names, scoring))
+            self._bare_scores.append((call.lines, names, scoring))
 
     def _scoring(
         self, sample: Sample, shown: Any, output: Output, call: Call, metric: str | None = None
@@ -461,8 +466,8 @@ class ScriptTracker:
             return None
         if not self.tables.could_be_outside(fitted.training[0], train, sample):
             return None
-        candidate = self.candidates.add(train, sample, scoring, _lines(call), source)
-        self._last_fit_was_a_fold |= _lines(call) in self.candidates.fold_loops
+        candidate = self.candidates.add(train, sample, scoring, call.lines, source)
+        self._last_fit_was_a_fold |= call.lines in self.candidates.fold_loops
         return candidate
 
     def _adopt(self, candidate: HeldOutSet) -> None:
@@ -511,11 +516,6 @@ def _is_within_own_run() -> bool:
     from holdout_guard.run import is_enclosed
 
     return is_enclosed()
-
-
-def _lines(call: Call) -> Hashable:
-    """Return the lines of the script that led to a call."""
-    return tuple((frame.f_code, frame.f_lineno) for frame in call.script_frames)
 
 
 def _oriented_score(metric: str | None, call: Call) -> tuple[str, float]:

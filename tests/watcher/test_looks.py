@@ -23,6 +23,7 @@ from sklearn.model_selection import (
     cross_validate,
     train_test_split,
 )
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
 
 import holdout_guard as hg
@@ -404,3 +405,15 @@ def test_gaps_in_the_target_may_be_filled_after_the_split():
         parts = train_test_split(X[["a"]], X.b.mask(FRAME.id % 9 == 0), random_state=0)
         Ridge().fit(parts[0], parts[2].fillna(0)).score(parts[1], parts[3].fillna(0))
     assert hg.load().test.looks == 1
+
+
+@pytest.mark.parametrize(("setting", "expected"), [("n_neighbors", 4), ("n_jobs", 1)])
+def test_assigning_to_a_parameter_makes_another_model(setting, expected):
+    X = np.repeat(np.arange(3.0), 40)[:, None] * 50 + np.random.default_rng(0).random((120, 2))
+    with hg.watch("w"):
+        X_train, X_test, y_train, y_test = train_test_split(X, X[:, 0] // 50, random_state=0)
+        model = KNeighborsClassifier().fit(X_train, y_train)
+        for value in range(1, 5):
+            setattr(model, setting, value)
+            assert model.score(X_test, y_test) == 1
+    assert hg.load().test.looks == expected

@@ -4,7 +4,9 @@ import os
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score
+from sklearn.model_selection import KFold, train_test_split
 
 import holdout_guard as hg
 from tests.watcher.torch_loops import (
@@ -40,9 +42,13 @@ class Noisy(torch.utils.data.Dataset):
         return self.X[at] + self.noise * torch.randn(4), self.y[at]
 
 
-def keras_network():
+def import_keras():
     os.environ.setdefault("KERAS_BACKEND", "torch")
-    keras = pytest.importorskip("keras")
+    return pytest.importorskip("keras")
+
+
+def keras_network():
+    keras = import_keras()
     model = keras.Sequential([keras.layers.Dense(2, activation="softmax")])
     model.compile("sgd", "sparse_categorical_crossentropy")
     return model
@@ -139,6 +145,46 @@ def test_gradients_of_the_inputs_leave_a_pass_an_evaluation():
     assert outcome() == (1, set())
 
 
+@pytest.mark.parametrize("framework", ["torch", "keras"])
+@pytest.mark.parametrize("then", ["nothing", "a file", "a split"])
+def test_folds_are_cross_validation_even_if_they_are_called_test(framework, then, capsys):
+    def fit_and_score(X, y, X_test, y_test):
+        if framework == "keras":
+            model = keras_network()
+            model.fit(X, y, verbose=0)
+            return model.evaluate(X_test, y_test, verbose=0)
+        net, test_loader = network(), loader(X_test, y_test)
+        train(net, loader(X, y))
+        return evaluate(net, test_loader)
+
+    with hg.watch("w"):
+        X, y = rows(120, 0)
+        X_test, y_test = rows(30, 1)
+        if then == "a split":
+            X, X_test, y, y_test = train_test_split(X, y, random_state=0)
+        for fitted, held in KFold(3).split(X):
+            fit_and_score(X[fitted], y[fitted], X[held], y[held])
+        if then != "nothing":
+            fit_and_score(X, y, X_test, y_test)
+    if then == "nothing":
+        assert "fold after fold is cross-validation" in capsys.readouterr().err
+        with pytest.raises(hg.GuardError):
+            hg.load()
+    else:
+        assert outcome() == (1, set())
+
+
+def test_a_test_set_of_a_folds_size_that_every_fold_scores_is_counted():
+    with hg.watch("w"):
+        (X, y), test_loader = rows(120, 0), loader(*rows(40, 1))
+        for fitted, held in KFold(EPOCHS).split(X):
+            net = network()
+            train(net, loader(X[fitted], y[fitted]))
+            for each in (loader(X[held], y[held]), test_loader):
+                evaluate(net, each)
+    assert outcome() == REUSED
+
+
 def first_batches(net, batches, count=2):
     total = 0.0
     with torch.no_grad():
@@ -174,3 +220,49 @@ def test_a_policy_stops_a_loop_that_leaves_its_loader_early_at_its_next_step():
         first_batches(net, test_loader)
         with pytest.raises(hg.HoldoutSpent):
             train(net, loader(*rows(64, 0)))
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+def test_layers_that_are_called_one_after_another_are_one_network(is_split):
+    with hg.watch("w"):
+        X, X_test, y, y_test = np.split(rows(100, 0)[0], [60]) + np.split(rows(100, 0)[1], [60])
+        if is_split:
+            X, X_test, y, y_test = train_test_split(*rows(100, 0), random_state=0)
+        X_test = torch.tensor(X_test)
+        net = torch.nn.Sequential(*(torch.nn.Linear(4, width) for width in (4, 4, 2)))
+        for _ in range(EPOCHS):
+            optimizer = torch.optim.SGD(net.parameters(), lr=0.5)
+            logits = net.forward(torch.tensor(X))
+            torch.nn.functional.cross_entropy(logits, torch.tensor(y)).backward()
+            optimizer.step()
+            with torch.no_grad():
+                accuracy_score(y_test, net.forward(X_test).argmax(1))
+    assert outcome() == REUSED
+
+
+def test_features_that_a_network_extracts_for_another_model_are_no_look():
+    def features(batches):
+        with torch.no_grad():
+            return torch.cat([frozen(X) for X, _ in batches]).numpy()
+
+    with hg.watch("w"):
+        frozen, (X, y), (X_test, y_test) = torch.nn.Linear(4, 6), rows(64, 0), rows(40, 1)
+        train_loader, test_loader = loader(X, y), loader(X_test, y_test)
+        model = LogisticRegression().fit(features(train_loader), y)
+        model.score(features(test_loader), y_test)
+    assert outcome() == (1, set())
+
+
+@pytest.mark.parametrize("other", ["hidden layer", "with softmax"])
+def test_keras_predictions_count_only_if_they_are_a_trained_models(other):
+    keras = import_keras()
+    X_test, y_test = rows(40, 1)
+    with hg.watch("w"):
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3), keras.layers.Dense(2)])
+        model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        model.fit(*rows(64, 0), verbose=0)
+        if other == "hidden layer":
+            model.evaluate(X_test, y_test, verbose=0)
+        layers = model.layers[:1] if other == "hidden layer" else [model, keras.layers.Softmax()]
+        keras.Sequential(layers).predict(X_test, verbose=0)
+    assert outcome() == (1, set())

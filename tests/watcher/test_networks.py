@@ -179,18 +179,19 @@ def test_lightning(use):
     assert outcome() == {"print": REUSED, "keep": CHOSEN}.get(use, (1, set()))
 
 
+class WithLoss(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = network()
+
+    def forward(self, x, labels):
+        logits = self.net(x)
+        return {"loss": torch.nn.functional.cross_entropy(logits, labels), "logits": logits}
+
+
 @pytest.mark.parametrize("use", ["print", "keep", "validate"])
 def test_hugging_faces_trainer(use):
     transformers = pytest.importorskip("transformers")
-
-    class Classifier(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.net = network()
-
-        def forward(self, x, labels):
-            logits = self.net(x)
-            return {"loss": torch.nn.functional.cross_entropy(logits, labels), "logits": logits}
 
     def metrics(result):
         return {"accuracy": accuracy_score(result.label_ids, result.predictions.argmax(1))}
@@ -210,7 +211,7 @@ def test_hugging_faces_trainer(use):
             use_cpu=True,
         )
         trainer = transformers.Trainer(
-            Classifier(),
+            WithLoss(),
             settings,
             train_dataset=data["train"],
             eval_dataset=data["validation" if use == "validate" else "test"],
@@ -219,6 +220,31 @@ def test_hugging_faces_trainer(use):
         trainer.train()
         metrics(trainer.predict(data["test"]))
     assert outcome() == {"print": REUSED, "keep": CHOSEN}.get(use, (1, set()))
+
+
+@pytest.mark.parametrize("has_test_set", [False, True])
+def test_the_part_that_datasets_calls_test_is_for_validation_if_the_script_says_so(has_test_set):
+    transformers, datasets = pytest.importorskip("transformers"), pytest.importorskip("datasets")
+
+    def table(count, seed):
+        return datasets.Dataset.from_dict(
+            dict(zip(["x", "labels"], rows(count, seed), strict=True))
+        )
+
+    with hg.watch("w"):
+        parts, test_data = table(80, 0).train_test_split(seed=0), table(40, 1)
+        val_data = parts["test"]
+        each_epoch = {"eval_strategy": "epoch", "save_strategy": "epoch"}
+        settings = transformers.TrainingArguments(
+            "out", load_best_model_at_end=True, disable_tqdm=True, use_cpu=True, **each_epoch
+        )
+        trainer = transformers.Trainer(
+            WithLoss(), settings, train_dataset=parts["train"], eval_dataset=val_data
+        )
+        trainer.train()
+        if has_test_set:
+            trainer.evaluate(test_data)
+    assert outcome() == ((1, set()) if has_test_set else (0, {"test-set-unknown"}))
 
 
 def test_a_whole_test_tensor_is_a_look_even_with_gradients_on():

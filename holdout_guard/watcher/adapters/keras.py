@@ -71,9 +71,9 @@ def _predict(call: Call) -> Iterator[obs.Observation]:
     if not rows.count:
         rows = replace(rows, count=len(call.result))
     if rows.count > 1:
-        yield obs.NetworkEvaluation(
-            _network(call.instance), rows, is_scored=False, by_framework=True
-        )
+        models = [each for each in call.instance.layers if hasattr(each, "layers")]
+        parts = [_architecture(each) for each in models]
+        yield obs.NetworkEvaluation(_network(call.instance), rows, is_scored=False, parts=parts)
 
 
 def _network(model: Any) -> obs.Network:
@@ -81,9 +81,13 @@ def _network(model: Any) -> obs.Network:
     weights = [
         each.value if hasattr(each.value, "detach") else to_numpy(each) for each in model.weights
     ]
-    # A model that `fit` is yet to build has no weights, so its layers stand for its architecture.
-    layers = tuple(type(layer).__name__ for layer in model.layers)
-    return replace(networks.network_of(type(model).__name__, weights), architecture=layers)
+    network = networks.network_of(type(model).__name__, weights)
+    return replace(network, architecture=_architecture(model))
+
+
+def _architecture(model: Any) -> tuple[str, ...]:
+    """Return the classes of a model's layers. One that `fit` is yet to build has no weights."""
+    return tuple(type(layer).__name__ for layer in model.layers)
 
 
 def _inputs(x: Any) -> Sequence[Any]:

@@ -74,6 +74,11 @@ def _run_splitter(call: Call) -> Any:
     return each_item(call, lambda item: [obs.TrainTestSplit(arrays, *item)])
 
 
+def _run_folds(call: Call) -> Any:
+    """Run a cross-validator's `split`, and describe each fold as the script takes it."""
+    return each_item(call, lambda item: [obs.Fold(item[1])])
+
+
 def _run_stages(call: Call) -> Any:
     """Run `staged_predict` or a relative, and describe each stage's predictions as they come."""
     kind, X = _OUTPUTS[call.name.removeprefix("staged_")], call.leading(1)[0]
@@ -267,6 +272,9 @@ def _patch_metrics(patches: Patches, metrics: ModuleType) -> None:
 def _patch_model_selection(patches: Patches, module: ModuleType) -> None:
     _patch_function(patches, module.train_test_split, _split, _split_with_positions)
     patches.subclasses(module.BaseShuffleSplit, {"split": _nothing}, _run_splitter)
+    # The other cross-validators' `split` goes through their base class's.
+    for cross_validator in (module.BaseCrossValidator, module.TimeSeriesSplit):
+        patches.methods(cross_validator, {"split": _nothing}, _run_folds)
     for name in (
         *("cross_val_score", "cross_validate", "cross_val_predict"),
         *("learning_curve", "validation_curve", "permutation_test_score"),

@@ -36,9 +36,11 @@ def _evaluation(call: Call) -> Iterator[obs.Observation]:
     rows = call.details[0].rows(dataset)
     if isinstance(given, str):
         rows = replace(rows, names=[*rows.names, given])
+    # `Dataset.train_test_split` files its second part under "test", but leaves its `split` alone.
+    may_be_drawn = hasattr(dataset, "train_test_split") and "test" not in rows.names
     yield obs.NetworkEvaluation(
         network_of(trainer.model),
-        rows,
+        replace(rows, may_be_drawn=may_be_drawn),
         used_for="validation" if trainer.is_in_train else None,
         by_framework=True,
     )
