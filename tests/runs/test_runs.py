@@ -14,6 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import holdout_guard as hg
 from tests.cases import findings, fitted, people, quietly, seal, tree
+from tests.processes import started_python
 
 pytestmark = pytest.mark.usefixtures("either_backend")
 
@@ -41,15 +42,13 @@ def test_an_exception_marks_the_run_failed_and_passes_on():
 def test_a_killed_process_shows_as_interrupted_and_a_clean_exit_as_finished():
     study = seal()
     script = """if True:
-        import sys, holdout_guard as hg
+        import time, holdout_guard as hg
         with hg.load().run("killed"):
             print(flush=True)
-            sys.stdin.read()
+            time.sleep(600)
     """
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as child:
-        child.stdout.readline()
+    with started_python("-c", script) as child:
+        child.first_line()
         assert study.runs[0].status == "running"
         child.kill()
     subprocess.run(
