@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 import holdout_guard as hg
-from holdout_guard.ledger.storage.database import Database
+from holdout_guard.ledger.storage import database
 from holdout_guard.server import gate
 from tests.cases import seal
 from tests.servers import Browser, Served
@@ -86,7 +86,7 @@ def test_an_outage_of_the_database_is_explained_in_the_log_alone(
     url, token = served.url, served.token("ada")
     # The database is gone, as far as the server can tell: its socket's folder is empty.
     gone = f"postgresql+psycopg://keeper@/vault?host={Path.cwd()}"
-    monkeypatch.setattr(Database, "_connect", lambda _: sa.create_engine(gone).connect())
+    monkeypatch.setattr(database._Postgres, "_connect", lambda _: sa.create_engine(gone).connect())
     for path in ("api/events", "report"):
         answer = Browser(url, token).get(path)
         assert answer.status == 503

@@ -32,10 +32,8 @@ def closed(rows, **options):
 def contents(store):
     """All that the ledger's keys still open."""
     ledger, stored = Ledger.open(store.location), store.sql("SELECT DISTINCT digest FROM blobs")
-    with ledger.database.transaction(write=False) as connection:
-        return b"".join(
-            blobs.decrypt(blobs.require(connection, ledger.place, d)) for (d,) in stored
-        )
+    with ledger.database.reading() as sql:
+        return b"".join(blobs.decrypt(blobs.require(sql, ledger.place, d)) for (d,) in stored)
 
 
 def test_a_person_is_erased_and_the_record_stays(store, guard):

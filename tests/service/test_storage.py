@@ -12,7 +12,6 @@ from sklearn.naive_bayes import GaussianNB
 
 import holdout_guard as hg
 from holdout_guard.data.sources import serialization
-from holdout_guard.ledger.storage.database import Database
 from holdout_guard.ledger.storage.store import Ledger
 from holdout_guard.metrics.predictions import Predictions, RowPredictions
 from tests.cases import fitted, guesses, people, seal
@@ -109,19 +108,24 @@ def test_predictions_come_back_bit_for_bit(rows):
 
 
 def test_a_further_look_and_a_run_take_few_transactions(monkeypatch):
-    study, real, made = seal(policy="counted"), Database.transaction, []
+    study, made = seal(policy="counted"), []
+    kind = type(study._backend.records().database)
+    transaction, reading = kind.transaction, kind.reading
     predictions = guesses(study.test, 0)
     study.test.evaluate(fitted(study))
     for seed in range(1, 11):  # Until the optimism is no longer estimated anew for each look.
         study.test.score(guesses(study.test, seed))
     monkeypatch.setattr(
-        Database, "transaction", lambda self, write: made.append(write) or real(self, write=write)
+        kind,
+        "transaction",
+        lambda self, write: made.append(write) or transaction(self, write=write),
     )
+    monkeypatch.setattr(kind, "reading", lambda self: made.append(False) or reading(self))
     study.test.score(predictions)
     assert made == [False, False, True, False, False, True]
     made.clear()
     study.run().log_cv([0.5, 0.6])
-    assert made == [True, False, True, True]
+    assert made == [True, False, True]
 
 
 def test_decision_values_keep_the_name_that_released_ledgers_store():

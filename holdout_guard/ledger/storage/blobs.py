@@ -10,29 +10,24 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, cast
-
-from sqlalchemy import Connection, bindparam, insert, select
+from typing import cast
 
 from holdout_guard.errors import LedgerError
 from holdout_guard.ledger.records import Blob
 from holdout_guard.ledger.storage.database import damaged
 from holdout_guard.ledger.storage.location import Place
-from holdout_guard.ledger.storage.tables import blob_keys, blobs
+from holdout_guard.ledger.storage.sql import Row, Sql
 
 _CHUNK = 2**20  # AES-GCM refuses 2 GiB at once, and a database copies each chunk that it stores.
-# Built once: building a statement costs more than running it.
-_KEY = select(blob_keys.c.digest).where(blob_keys.c.digest == bindparam("digest"))
+_KEY = "SELECT digest FROM blob_keys WHERE digest = :digest"
 _WHOLE = (
-    select(blob_keys.c.secret, blob_keys.c.needs_permit, blobs.c.chunk, blobs.c.data)
-    .outerjoin(blobs, blobs.c.digest == blob_keys.c.digest)
-    .where(blob_keys.c.digest == bindparam("digest"))
+    "SELECT secret, needs_permit, chunk, data FROM blob_keys "
+    "LEFT JOIN blobs ON blobs.digest = blob_keys.digest WHERE blob_keys.digest = :digest"
 )
 _CHUNKS_AT_ONCE = 4
-_NEXT_CHUNKS = (
-    _WHOLE.where(blobs.c.chunk >= bindparam("start")).order_by(blobs.c.chunk).limit(_CHUNKS_AT_ONCE)
-)
-_PUT_KEY, _PUT_CHUNK = insert(blob_keys), insert(blobs)
+_NEXT_CHUNKS = f"{_WHOLE} AND chunk >= :start ORDER BY chunk LIMIT {_CHUNKS_AT_ONCE}"
+_PUT_KEY = "INSERT INTO blob_keys (digest, secret, needs_permit) VALUES (:digest, :secret, :permit)"
+_PUT_CHUNK = "INSERT INTO blobs (digest, chunk, data) VALUES (:digest, :chunk, :data)"
 
 
 @dataclass(frozen=True)
@@ -105,33 +100,33 @@ def digest_of(secret: bytes, needs_permit: bool, chunks: Iterable[bytes]) -> Blo
     return digest.hexdigest()
 
 
-def put(connection: Connection, blob: Encrypted) -> None:
+def put(sql: Sql, blob: Encrypted) -> None:
     """Store a blob, unless the ledger has it already."""
-    if connection.scalar(_KEY, {"digest": blob.digest}):
+    if sql.scalar(_KEY, digest=blob.digest):
         return  # A commit went through although its answer was lost, and is being tried again.
-    key = {"digest": blob.digest, "secret": blob.secret, "needs_permit": blob.needs_permit}
-    connection.execute(_PUT_KEY, key)
+    sql.run(_PUT_KEY, digest=blob.digest, secret=blob.secret, permit=blob.needs_permit)
     for number, chunk in enumerate(blob.chunks):
-        connection.execute(_PUT_CHUNK, {"digest": blob.digest, "chunk": number, "data": chunk})
+        sql.run(_PUT_CHUNK, digest=blob.digest, chunk=number, data=chunk)
 
 
-def fetch(connection: Connection, place: Place, digest: Blob) -> Encrypted | None:
+def fetch(sql: Sql, place: Place, digest: Blob) -> Encrypted | None:
     """Return a stored blob, or None if there is none. Raise `Damaged` if its hash is wrong."""
-    rows = connection.execute(_WHOLE, {"digest": digest}).all()
+    rows = sql.rows(_WHOLE, digest=digest)
     if not rows:
         return None
     with suppress(TypeError):  # SQLite lets an edit put anything into any column.
-        key, stored = rows[0], [row for row in rows if row.chunk is not None]
-        chunks = tuple(row.data for row in sorted(stored, key=lambda row: row.chunk))
-        is_blank = key.secret == b"" and not chunks
-        if is_blank or digest_of(key.secret, key.needs_permit, chunks) == digest:
-            return Encrypted(digest, key.secret, chunks, key.needs_permit)
+        secret, needs_permit = rows[0][0], bool(rows[0][1])
+        by_number = {number: data for _, _, number, data in rows if number is not None}
+        chunks = tuple(by_number[number] for number in sorted(by_number))
+        is_blank = secret == b"" and not chunks
+        if is_blank or digest_of(secret, needs_permit, chunks) == digest:
+            return Encrypted(digest, secret, chunks, needs_permit)
     raise damaged(place, f"the stored rows {digest[:12]} do not match their hash")
 
 
-def require(connection: Connection, place: Place, digest: Blob) -> Encrypted:
+def require(sql: Sql, place: Place, digest: Blob) -> Encrypted:
     """Return a blob that an event refers to. Raise `LedgerError` if it is missing or purged."""
-    blob = fetch(connection, place, digest)
+    blob = fetch(sql, place, digest)
     if blob is None:
         raise LedgerError(
             f"The ledger at {place} lacks the stored rows {digest[:12]}: it was replaced or "
@@ -145,7 +140,7 @@ def require(connection: Connection, place: Place, digest: Blob) -> Encrypted:
     return blob
 
 
-def read(connection: Connection, place: Place, digest: Blob) -> bytearray:
+def read(sql: Sql, place: Place, digest: Blob) -> bytearray:
     """Return a blob's content. It is decrypted as it is read, so that it is never held twice.
 
     Raises:
@@ -156,25 +151,25 @@ def read(connection: Connection, place: Place, digest: Blob) -> bytearray:
 
     plain, hashed = bytearray(), hashlib.sha256()
     with suppress(InvalidTag, TypeError, ValueError):
-        for number, row in enumerate(_rows_in_order(connection, digest)):
-            if row.needs_permit:
+        for number, (secret, needs_permit, _, data) in enumerate(_rows_in_order(sql, digest)):
+            if needs_permit:
                 break
             if not number:
-                hashed.update(row.secret + bytes([False]))
-            hashed.update(row.data)
-            plain += AESGCM(row.secret).decrypt(_nonce(number), row.data, None)
+                hashed.update(secret + bytes([False]))
+            hashed.update(data)
+            plain += AESGCM(secret).decrypt(_nonce(number), data, None)
         if hashed.hexdigest() == digest:
             return plain
-    blob = require(connection, place, digest)  # This names what is wrong with it.
+    blob = require(sql, place, digest)  # This names what is wrong with it.
     if blob.needs_permit:
         raise LedgerError("A holdout's labels cannot be read without a committed look.")
     return decrypt(blob)
 
 
-def _rows_in_order(connection: Connection, digest: Blob) -> Iterator[Any]:
+def _rows_in_order(sql: Sql, digest: Blob) -> Iterator[Row]:
     """Yield a blob's chunks with its key. A few are asked for at a time, as drivers buffer all."""
     for start in itertools.count(0, _CHUNKS_AT_ONCE):
-        rows = connection.execute(_NEXT_CHUNKS, {"digest": digest, "start": start}).all()
+        rows = sql.rows(_NEXT_CHUNKS, digest=digest, start=start)
         yield from rows
         if len(rows) < _CHUNKS_AT_ONCE:
             return

@@ -14,6 +14,7 @@ from holdout_guard.ledger.storage.codec import Receipt
 from holdout_guard.ledger.storage.database import Database
 from holdout_guard.ledger.storage.integrity import Fault, Inspection, Snapshot, inspect
 from holdout_guard.ledger.storage.location import Place, Server, prepare_folder
+from holdout_guard.ledger.storage.sql import Sql
 from holdout_guard.ledger.storage.tables import events
 
 
@@ -92,14 +93,16 @@ def _fill_file(path: Path, snapshot: Snapshot, original: Inspection) -> None:
 def _fill(place: Place, snapshot: Snapshot, original: Inspection) -> None:
     """Write the copy in one transaction, which is verified before it commits."""
     with Database.at(place, create=True).transaction(write=True) as connection:
-        if schema.revision(connection, place) is not None:
+        if schema.revision(Sql.on(connection), place) is not None:
             raise _taken(place)
         schema.upgrade(connection)
         for batch in snapshot.batches():
             connection.execute(insert(events), [row._asdict() for row in batch])
         for digest in sorted(snapshot.blobs):
             left_out = digest in snapshot.blank
-            blobs.put(connection, blobs.blank(digest) if left_out else snapshot.blob(digest))
+            blobs.put(
+                Sql.on(connection), blobs.blank(digest) if left_out else snapshot.blob(digest)
+            )
         copied = inspect(Snapshot.through(place, lambda: nullcontext(connection)))
         if copied.faults or copied.hashes != original.hashes:
             raise LedgerError(f"The ledger at {snapshot.place} was replaced while it was copied.")

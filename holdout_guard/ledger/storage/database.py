@@ -1,4 +1,9 @@
-"""Transactions on SQLite and on PostgreSQL, and the errors for a database that cannot serve."""
+"""Transactions on SQLite and on PostgreSQL, and the errors for a database that cannot serve.
+
+SQLAlchemy is imported where it is used, since reading a file does not need it. See `sql.py`.
+"""
+
+from __future__ import annotations
 
 import functools
 import re
@@ -6,15 +11,17 @@ import sqlite3
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path, PurePath
-
-from sqlalchemy import Connection, Engine, NullPool, create_engine
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from typing import TYPE_CHECKING
 
 from holdout_guard.errors import SEAL, Argument, LedgerError
 from holdout_guard.ledger.storage.location import Place, Server
+from holdout_guard.ledger.storage.sql import Sql
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection, Engine
 
 LOCK_TIMEOUT = 60
 """Seconds that a connection waits for another's lock."""
@@ -107,10 +114,8 @@ def wait_briefly(connection: Connection) -> None:
 class Database(ABC):
     """A source of transactions. It keeps no connection, so none crosses a fork."""
 
-    _engine: Engine
-
     @staticmethod
-    def at(place: Place, *, create: bool = False) -> "Database":
+    def at(place: Place, *, create: bool = False) -> Database:
         return _Postgres(place) if isinstance(place, Server) else _Sqlite(place, create)
 
     @contextmanager
@@ -120,6 +125,8 @@ class Database(ABC):
         With `write`, the write lock is held from the start. A database error is raised as a
         `LedgerError` that says what to do.
         """
+        from sqlalchemy.exc import DBAPIError
+
         try:
             with self._connect() as connection:
                 for statement in self._opening(write):
@@ -132,11 +139,19 @@ class Database(ABC):
             return
         raise failure  # Outside the handler, so that it carries no statement and no address.
 
+    @contextmanager
+    def reading(self) -> Iterator[Sql]:
+        """Open a transaction that only reads. Errors are raised as in `transaction`."""
+        with self.transaction(write=False) as connection:
+            yield Sql.on(connection)
+
     def compact(self) -> None:
         """Rewrite the blobs' storage, so that nothing of a deleted blob remains in its files.
 
         Raises `LedgerError` if something may remain.
         """
+        from sqlalchemy.exc import DBAPIError
+
         cause = (
             "A backup, a viewer, a replica or another open transaction still needs them. Wait "
             "for it to end, or close it."
@@ -154,8 +169,9 @@ class Database(ABC):
             f"database's files. {cause} Then run guard purge again."
         )
 
+    @abstractmethod
     def _connect(self) -> Connection:
-        return self._engine.connect()
+        """Return a new connection."""
 
     @abstractmethod
     def _erase_deleted(self, connection: Connection) -> bool:
@@ -177,12 +193,15 @@ _uri_to_open: ContextVar[str] = ContextVar("uri_to_open")
 @functools.cache
 def _sqlite_engine() -> Engine:
     """Return the one engine for all files, so that each statement is compiled once in a process."""
+    from sqlalchemy import NullPool, create_engine
 
-    def connect() -> sqlite3.Connection:
-        uri = _uri_to_open.get()
-        return sqlite3.connect(uri, uri=True, timeout=LOCK_TIMEOUT, isolation_level=None)
+    return create_engine(
+        "sqlite://", creator=lambda: _sqlite_connection(_uri_to_open.get()), poolclass=NullPool
+    )
 
-    return create_engine("sqlite://", creator=connect, poolclass=NullPool)
+
+def _sqlite_connection(uri: str) -> sqlite3.Connection:
+    return sqlite3.connect(uri, uri=True, timeout=LOCK_TIMEOUT, isolation_level=None)
 
 
 class _Sqlite(Database):
@@ -199,11 +218,19 @@ class _Sqlite(Database):
         self._path, self._creates = path, create
         # Without "c" a ledger that was deleted is an error, never a new and empty file.
         self._uri = sqlite_uri(path, "rwc" if create else "rw")
-        self._engine = _sqlite_engine()
+
+    @contextmanager
+    def reading(self) -> Iterator[Sql]:
+        try:
+            with closing(_sqlite_connection(self._uri)) as connection:
+                connection.execute("BEGIN")
+                yield Sql(connection.execute)
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
 
     def _connect(self) -> Connection:
         _uri_to_open.set(self._uri)
-        connection = super()._connect()
+        connection = _sqlite_engine().connect()
         if self._creates:
             # SQLite makes the file, since closing a handle of our own would drop this process's
             # locks on it. Its journals get the same mode. Some file systems have no modes.
@@ -259,6 +286,9 @@ class _Postgres(Database):
     _IS_OWNER = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'blobs'::regclass"
 
     def __init__(self, server: Server) -> None:
+        from sqlalchemy import NullPool, create_engine
+        from sqlalchemy.exc import ArgumentError
+
         self._server = server
         # Without these, a server that has gone silent would hold up a script for hours.
         patience = {"connect_timeout": 15, "keepalives_idle": 30, "tcp_user_timeout": 120_000}
@@ -278,6 +308,9 @@ class _Postgres(Database):
                 "A ledger on PostgreSQL needs psycopg. Install Holdout Guard with its extra: "
                 'pip install ".[postgres]"'
             ) from None
+
+    def _connect(self) -> Connection:
+        return self._engine.connect()
 
     def _erase_deleted(self, connection: Connection) -> bool:
         # For any other role VACUUM does nothing, and raises no error.

@@ -4,6 +4,7 @@ It decrypts nothing. No event ever changes, so it is read in short transactions 
 hold up no writer.
 """
 
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, func, or_, select
+from sqlalchemy import Connection, func, select
 
 from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.history import History
@@ -22,6 +23,7 @@ from holdout_guard.ledger.storage import blobs, codec, schema, witness
 from holdout_guard.ledger.storage.blobs import Encrypted
 from holdout_guard.ledger.storage.database import Damaged, Database, absent, damaged
 from holdout_guard.ledger.storage.location import Place
+from holdout_guard.ledger.storage.sql import Sql
 from holdout_guard.ledger.storage.store import Reader
 from holdout_guard.ledger.storage.tables import blob_keys, events
 from holdout_guard.ledger.upcasting import SIGNS_OF_A_FORMAT
@@ -66,7 +68,7 @@ class Snapshot:
     ) -> "Snapshot":
         """Return a snapshot that is read in given transactions, such as an uncommitted one."""
         with reading() as connection:
-            if schema.revision(connection, place) is None:
+            if schema.revision(Sql.on(connection), place) is None:
                 raise absent(place)
             head = connection.scalar(select(func.max(events.c.seq))) or 0
             stored = frozenset(connection.scalars(select(blob_keys.c.digest)))
@@ -92,7 +94,7 @@ class Snapshot:
 
     def blob_in(self, connection: Connection, digest: Blob) -> Encrypted:
         """Do as `blob`, in a transaction that `reading` has opened."""
-        found = blobs.fetch(connection, self.place, digest)
+        found = blobs.fetch(Sql.on(connection), self.place, digest)
         if found is None:
             raise damaged(self.place, f"the stored rows {digest[:12]} are missing")
         return found
@@ -133,7 +135,7 @@ def examine(place: Place) -> Soundness:
         inspection = inspect(snapshot)
         if isinstance(place, Path) and not inspection.faults:
             with snapshot.reading() as connection:
-                schema.check_pages(connection, place)
+                schema.check_pages(Sql.on(connection), place)
     except Damaged as error:
         return Soundness(Inspection([], History(), []), [Fault(None, error.detail)])
     hashes, history = inspection.hashes, inspection.history
@@ -197,12 +199,11 @@ def require_sound_chain(place: Place) -> None:
 
 def outgrew_format(reader: Reader, number: int) -> bool:
     """Return whether the ledger holds any event that the format of this number cannot have."""
-    signs = []
     for later in (patterns for since, patterns in SIGNS_OF_A_FORMAT.items() if since > number):
         for kind, pattern in later.items():
-            of_kind = events.c.kind == kind
-            signs.append(of_kind & events.c.body.regexp_match(pattern) if pattern else of_kind)
-    return bool(signs and reader.entries(or_(*signs)))
+            if any(re.search(pattern or "", body) for body in reader.bodies_of_kind(kind)):
+                return True
+    return False
 
 
 def _linked(row: Any, before: list[ev.LogRecord], place: Place) -> ev.LogRecord:

@@ -1,15 +1,10 @@
 """Decrypts a holdout's labels. Only the `service` package may import this module."""
 
-from sqlalchemy import bindparam, select
-
 from holdout_guard.errors import LedgerError
 from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.records import StoredRows
 from holdout_guard.ledger.storage import blobs, codec
-from holdout_guard.ledger.storage.store import Ledger
-from holdout_guard.ledger.storage.tables import events
-
-_AT = select(events).where(events.c.seq == bindparam("seq"))
+from holdout_guard.ledger.storage.store import SELECT_EVENTS, Ledger
 
 
 def after_commit(ledger: Ledger, part: StoredRows, seq: int) -> bytearray:
@@ -20,19 +15,18 @@ def after_commit(ledger: Ledger, part: StoredRows, seq: int) -> bytearray:
     Raises:
         LedgerError: That event does not permit reading these labels.
     """
-    with ledger.database.transaction(write=False) as connection:
-        found = [
-            codec.entry_from(row, ledger.place) for row in connection.execute(_AT, {"seq": seq})
-        ]
+    with ledger.database.reading() as sql:
+        rows = sql.rows(f"{SELECT_EVENTS} WHERE seq = :seq", seq=seq)
+        found = [codec.entry_from(row, ledger.place) for row in rows]
         if not any(part.labels == own.labels for entry in found for own in _parts(entry.event)):
             raise LedgerError(f"Event {seq} is not a committed look or refit of these rows.")
-        return blobs.decrypt(blobs.require(connection, ledger.place, part.labels))
+        return blobs.decrypt(blobs.require(sql, ledger.place, part.labels))
 
 
 def for_matching(ledger: Ledger, part: StoredRows) -> bytearray:
     """Return a holdout's labels without a look, to recognise rows. Callers must not reveal them."""
-    with ledger.database.transaction(write=False) as connection:
-        return blobs.decrypt(blobs.require(connection, ledger.place, part.labels))
+    with ledger.database.reading() as sql:
+        return blobs.decrypt(blobs.require(sql, ledger.place, part.labels))
 
 
 def _parts(event: ev.Event) -> list[StoredRows]:

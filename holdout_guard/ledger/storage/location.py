@@ -1,16 +1,19 @@
 """Finds where a ledger is kept: in a file, or on a PostgreSQL server."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from sqlalchemy import URL, make_url
-from sqlalchemy.exc import ArgumentError
+from typing import TYPE_CHECKING
 
 from holdout_guard.errors import Argument, BadInput, LedgerError, NotAllowed
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL
 
 FOLDER = ".guard"
 _FILE = "ledger.db"
@@ -39,13 +42,13 @@ class Server:
     def __repr__(self) -> str:
         return str(_without_passwords(self.url))
 
-    def __reduce__(self) -> tuple[Callable[[URL, Path], "Server"], tuple[URL, Path]]:
+    def __reduce__(self) -> tuple[Callable[[URL, Path], Server], tuple[URL, Path]]:
         return _unpickled_server, (_without_passwords(self.url), self.folder)
 
 
 def _without_passwords(url: URL) -> URL:
     secret = [name for name in url.query if _SECRET_OPTION.search(name)]
-    bare = URL.create("postgresql", url.username, None, url.host, url.port, url.database)
+    bare = url.create("postgresql", url.username, None, url.host, url.port, url.database)
     return bare.set(query=url.difference_update_query(secret).query)
 
 
@@ -161,6 +164,9 @@ def _nearest() -> Path:
 
 def _url(address: str) -> URL:
     """Parse a database URL. An error never quotes the URL, which may hold a password."""
+    from sqlalchemy import make_url  # Slow to import, and a path does not need it.
+    from sqlalchemy.exc import ArgumentError
+
     try:
         url = make_url(address)
     except (ArgumentError, ValueError):

@@ -1,14 +1,18 @@
 """Checks that a database is a ledger, and upgrades its tables to the current format."""
 
+from __future__ import annotations
+
 import threading
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection, func, select, text
-
-from holdout_guard.ledger.storage import tables
 from holdout_guard.ledger.storage.database import damaged, foreign, too_new
 from holdout_guard.ledger.storage.location import Place
+from holdout_guard.ledger.storage.sql import Sql
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
 
 REVISIONS = ("0001", "0002", "0003")
 """Every format, oldest first. A constant, so that opening a ledger need not import Alembic."""
@@ -25,13 +29,13 @@ _TABLES = {
 _ALEMBIC = threading.Lock()  # Alembic keeps its context in globals.
 
 
-def revision(connection: Connection, place: Place) -> str | None:
+def revision(sql: Sql, place: Place) -> str | None:
     """Return the ledger's format, or None for an empty database.
 
     Raises:
         LedgerError: The database is not a ledger, is damaged, or has a newer format.
     """
-    names = set(connection.exec_driver_sql(_TABLES[connection.dialect.name]).scalars())
+    names = set(sql.column(_TABLES["sqlite" if isinstance(place, Path) else "postgresql"]))
     if not names:
         # SQLite reads a file that is shorter than its header as an empty database.
         if isinstance(place, Path) and 0 < place.stat().st_size < 512:
@@ -39,7 +43,7 @@ def revision(connection: Connection, place: Place) -> str | None:
         return None
     if not {"alembic_version", "blob_keys"} <= names:
         raise foreign(place, f"it has other tables ({', '.join(sorted(names)[:4])})")
-    found = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    found = sql.scalar("SELECT version_num FROM alembic_version")
     if found is None:
         raise damaged(place, "its format version is missing")
     if found not in REVISIONS:
@@ -47,32 +51,32 @@ def revision(connection: Connection, place: Place) -> str | None:
     return str(found)
 
 
-def check_whole(connection: Connection, place: Place) -> None:
+def check_whole(sql: Sql, place: Place) -> None:
     """Raise `Damaged` for broken pages or missing events. Hashes are checked as rows are read."""
     if isinstance(place, Path) and place.stat().st_size <= _CHECK_PAGES_UP_TO:
-        check_pages(connection, place)
-    count = connection.scalar(select(func.count()).select_from(tables.events))
-    last = connection.scalar(select(func.max(tables.events.c.seq)))
+        check_pages(sql, place)
+    count = sql.scalar("SELECT count(*) FROM events")
+    last = sql.scalar("SELECT max(seq) FROM events")
     if count != last:
         raise damaged(place, f"it holds {count} of its {last or 'first'} events")
 
 
-def check_pages(connection: Connection, path: Path) -> None:
+def check_pages(sql: Sql, path: Path) -> None:
     """Raise `Damaged` if SQLite's own check of the file finds a fault."""
-    verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
+    verdict = sql.scalar("PRAGMA quick_check(1)")
     if verdict != "ok":
         raise damaged(path, " ".join(str(verdict).split()))
 
 
 def bring_up_to_date(connection: Connection, place: Place) -> None:
     """Upgrade a ledger of an earlier format, under the caller's write lock."""
-    if revision(connection, place) not in (None, REVISIONS[-1]):
+    if revision(Sql.on(connection), place) not in (None, REVISIONS[-1]):
         upgrade(connection)
 
 
 def upgrade(connection: Connection) -> None:
     """Create or upgrade the tables in the caller's transaction, so that a kill changes nothing."""
-    if connection.dialect.name == "sqlite" and not connection.scalar(text(_TABLES["sqlite"])):
+    if connection.dialect.name == "sqlite" and not Sql.on(connection).rows(_TABLES["sqlite"]):
         _create(connection)
     else:
         migrate(connection)
@@ -80,6 +84,8 @@ def upgrade(connection: Connection) -> None:
 
 def _create(connection: Connection) -> None:
     """Make a new file as the migrations would. Importing Alembic takes longer than a small job."""
+    from holdout_guard.ledger.storage import tables  # Only writers need SQLAlchemy.
+
     tables.metadata.create_all(connection, checkfirst=False)
     run = connection.exec_driver_sql
     for table, action in product(tables.metadata.tables, ("UPDATE", "DELETE")):

@@ -6,30 +6,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select
-
 from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.history import History
 from holdout_guard.ledger.records import Blob, Origin
 from holdout_guard.ledger.runs import RunBook
-from holdout_guard.ledger.storage import blobs, codec, schema, tables, witness
+from holdout_guard.ledger.storage import blobs, codec, schema, witness
 from holdout_guard.ledger.storage.database import Database, absent, damaged
 from holdout_guard.ledger.storage.location import Location, Place, locate
 from holdout_guard.ledger.storage.origin import has_ended
-from holdout_guard.ledger.storage.tables import events
+from holdout_guard.ledger.storage.sql import Sql
 
 State = TypeVar("State", History, RunBook)
 _MOST_APPENDED = 500
 """How many of its own log records a `Ledger` keeps in memory before it forgets them all."""
 
-# Built once: building a statement costs more than running it.
-_HEAD = (
-    select(events.c.seq, events.c.hash)
-    .where(events.c.seq <= bindparam("until"))
-    .order_by(events.c.seq.desc())
-    .limit(1)
-)
-_HASH = select(events.c.hash).where(events.c.seq == bindparam("seq"))
+SELECT_EVENTS = "SELECT seq, at, kind, study, run, origin, body, previous, hash FROM events"
+"""The start of a query whose rows `codec.entry_from` reads."""
+_HEAD = "SELECT seq, hash FROM events WHERE seq <= :until ORDER BY seq DESC LIMIT 1"
+_HASH = "SELECT hash FROM events WHERE seq = :seq"
 
 
 @dataclass(frozen=True)
@@ -65,11 +59,11 @@ class Ledger:
         """
         if isinstance(place, Path) and not place.exists():
             return None
-        with Database.at(place).transaction(write=False) as connection:
-            revision = schema.revision(connection, place)
+        with Database.at(place).reading() as sql:
+            revision = schema.revision(sql, place)
             if revision is None:
                 return None
-            schema.check_whole(connection, place)
+            schema.check_whole(sql, place)
         ledger = cls(place)
         ledger.is_current = revision == schema.REVISIONS[-1]
         return ledger
@@ -90,8 +84,8 @@ class Ledger:
     @contextmanager
     def read_as_of(self, seq: int, lines: list[witness.WitnessLine]) -> Iterator["Reader"]:
         """Read the ledger as it was after the event `seq`, with only these witness lines."""
-        with self.database.transaction(write=False) as connection:
-            yield Reader(Ledger(self.place), connection, lambda _: lines, seq)
+        with self.database.reading() as sql:
+            yield Reader(Ledger(self.place), sql, lambda _: lines, seq)
 
     @contextmanager
     def read(self) -> Iterator["Reader"]:
@@ -99,14 +93,14 @@ class Ledger:
         # The witnesses are read first: a line is written after its commit, so whatever they
         # know of this ledger is then in the snapshot.
         lines = witness.snapshot(self.place)
-        with self.database.transaction(write=False) as connection:
-            yield Reader(self, connection, lines)
+        with self.database.reading() as sql:
+            yield Reader(self, sql, lines)
 
     @contextmanager
     def read_recorded(self) -> Iterator["Reader"]:
         """Open a transaction that ignores the witness files. Do not use it to count looks."""
-        with self.database.transaction(write=False) as connection:
-            yield Reader(self, connection)
+        with self.database.reading() as sql:
+            yield Reader(self, sql)
 
     def history(self) -> History:
         """Return the present history, with the looks that only the witness files know."""
@@ -122,8 +116,8 @@ class Ledger:
 
     def blobs(self, digests: Iterable[Blob]) -> list[bytearray]:
         """Return the decrypted content of several blobs, read in one transaction."""
-        with self.database.transaction(write=False) as connection:
-            return [blobs.read(connection, self.place, digest) for digest in digests]
+        with self.database.reading() as sql:
+            return [blobs.read(sql, self.place, digest) for digest in digests]
 
 
 class Reader:
@@ -132,14 +126,14 @@ class Reader:
     def __init__(
         self,
         ledger: Ledger,
-        connection: Connection,
+        sql: Sql,
         lines: Callable[[History], list[witness.WitnessLine]] = lambda _: [],
         until: int = 2**31 - 1,
     ) -> None:
-        self._ledger, self._connection, self._lines = ledger, connection, lines
-        row = connection.execute(_HEAD, {"until": until}).first()
-        self._seq: int = row.seq if row else 0
-        self._hash: str = row.hash if row else ""
+        self._ledger, self._sql, self._lines = ledger, sql, lines
+        head = sql.rows(_HEAD, until=until)
+        self._seq: int = head[0][0] if head else 0
+        self._hash: str = head[0][1] if head else ""
 
     def history(self) -> History:
         """Return the history, with the looks that only the witness files know."""
@@ -165,42 +159,52 @@ class Reader:
 
     def entries_about(self, study: str) -> list[ev.LogRecord]:
         """Return a study's events, and all events outside runs, since studies share holdouts."""
-        return self.entries((events.c.study == study) | events.c.run.is_(None))
+        return self._entries("study = :study OR run IS NULL", study=study)
 
     def blob(self, digest: Blob) -> bytearray:
         """Return the content of a blob. A holdout's labels cannot be read this way."""
-        return blobs.read(self._connection, self._ledger.place, digest)
+        return blobs.read(self._sql, self._ledger.place, digest)
 
     def stored_blobs(self) -> set[Blob]:
         """Return the digest of every blob that still has content."""
-        return set(self._connection.scalars(select(tables.blobs.c.digest)))
+        return set(self._sql.column("SELECT digest FROM blobs"))
 
     def issued(self, receipt: codec.Receipt) -> bool:
         """Return whether the ledger was once in the state that a receipt names."""
-        stored = self._connection.scalar(_HASH, {"seq": receipt.seq}) or ""
+        stored = self._sql.scalar(_HASH, seq=receipt.seq) or ""
         return receipt.seq <= self._seq and stored[:16] == receipt.hash
 
     def all_entries(self) -> list[ev.LogRecord]:
         return self.entries_after(0)
 
     def entries_of_kind(self, kind: type[ev.Event]) -> list[ev.LogRecord]:
-        return self.entries(events.c.run.is_(None) & (events.c.kind == kind.KIND))
+        return self._entries("run IS NULL AND kind = :kind", kind=kind.KIND)
+
+    def bodies_of_kind(self, kind: str) -> list[str]:
+        """Return the stored JSON of each event of the kind with this name, unchecked."""
+        query = "SELECT body FROM events WHERE kind = :kind AND seq <= :head"
+        return self._sql.column(query, kind=kind, head=self._seq)
 
     def entries_of_study(self, study: str, kinds: Iterable[type[ev.Event]]) -> list[ev.LogRecord]:
         """Return a study's events of these kinds, outside its runs."""
-        of_kinds = events.c.kind.in_([kind.KIND for kind in kinds])
-        return self.entries(events.c.run.is_(None) & (events.c.study == study) & of_kinds)
+        names = {f"kind{number}": kind.KIND for number, kind in enumerate(kinds)}
+        of_kinds = f"kind IN ({', '.join(f':{name}' for name in names) or 'NULL'})"
+        return self._entries(f"run IS NULL AND study = :study AND {of_kinds}", study=study, **names)
 
     def entries_after(self, seq: int) -> list[ev.LogRecord]:
-        return self.entries(events.c.seq > seq) if seq < self._seq else []
+        return self._entries("seq > :seq", seq=seq) if seq < self._seq else []
 
-    def entries(self, condition: ColumnElement[bool]) -> list[ev.LogRecord]:
-        """Return the log records that meet a SQL condition, oldest first."""
-        query = select(events).where(condition, events.c.seq <= self._seq).order_by(events.c.seq)
+    def has_entry(self, seq: int, hash_: str) -> bool:
+        """Return whether the ledger has an event with this number and this hash."""
+        return bool(self._entries("seq = :seq AND hash = :hash", seq=seq, hash=hash_))
+
+    def _entries(self, condition: str, **values: object) -> list[ev.LogRecord]:
+        """Return the log records that meet a SQL condition with these values, oldest first."""
+        query = f"{SELECT_EVENTS} WHERE ({condition}) AND seq <= :head ORDER BY seq"
         place = self._ledger.place
-        # A few rows at a time: the texts of a large ledger are never all in memory.
-        with self._connection.execute(query) as found:
-            return [codec.entry_from(row, place) for rows in found.partitions(200) for row in rows]
+        # Row by row: the texts of a large file are never all in memory.
+        with self._sql.stream(query, head=self._seq, **values) as rows:
+            return [codec.entry_from(row, place) for row in rows]
 
     def _advance(self, entry: ev.LogRecord) -> None:
         """Move this view past a log record that its own transaction has just appended."""
@@ -224,14 +228,11 @@ class Reader:
             return current
         new = folded and self._appended_since(folded.hash, study)
         # Another hash at that place means that the file was replaced, or a write rolled back.
-        if not folded or (
-            new is None and folded.hash != self._connection.scalar(_HASH, {"seq": folded.seq})
-        ):
+        if not folded or (new is None and folded.hash != self._sql.scalar(_HASH, seq=folded.seq)):
             folded = _Folded(0, "", empty)
         if new is None:
-            runless = events.c.run.is_(None)
-            own = runless if study is None else ~runless & (events.c.study == study)
-            new = self.entries(own & (events.c.seq > folded.seq))
+            own = "run IS NULL" if study is None else "run IS NOT NULL AND study = :study"
+            new = self._entries(f"{own} AND seq > :seq", study=study, seq=folded.seq)
         try:
             state: State = folded.state.after(new) if new else folded.state
         except LookupError:

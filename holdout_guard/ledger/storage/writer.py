@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select
+from sqlalchemy import Connection, bindparam, delete
 
 from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.records import Origin
@@ -16,17 +16,15 @@ from holdout_guard.ledger.storage.ci_job import current_ci_job
 from holdout_guard.ledger.storage.database import Database, wait_briefly
 from holdout_guard.ledger.storage.location import Place, prepare_folder
 from holdout_guard.ledger.storage.origin import current_origin
+from holdout_guard.ledger.storage.sql import Sql
 from holdout_guard.ledger.storage.store import Ledger, Reader
-from holdout_guard.ledger.storage.tables import blob_keys, events
+from holdout_guard.ledger.storage.tables import blob_keys
 from holdout_guard.ledger.storage.tables import blobs as blob_chunks
 from holdout_guard.ledger.storage.witness.own_lines import OTHER_EVENTS, LineMaker
 
-# Built once: building a statement costs more than running it.
-_RUN_AT = select(events.c.run).where(
-    events.c.seq == bindparam("seq"), events.c.at == bindparam("at")
-)
-_LAST_RUN = select(func.max(events.c.run))
-_APPEND = insert(events)
+_RUN_AT = "SELECT run FROM events WHERE seq = :seq AND at = :at"
+_COLUMNS = ("seq", "at", "kind", "study", "run", "origin", "body", "previous", "hash")
+_APPEND = f"INSERT INTO events ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)})"
 
 
 def create_ledger(place: Place) -> Ledger:
@@ -35,7 +33,7 @@ def create_ledger(place: Place) -> Ledger:
         prepare_folder(place)
     ledger, origin = Ledger(place), current_origin(place)
     with Database.at(place, create=True).transaction(write=True) as connection:
-        revision = schema.revision(connection, place)
+        revision = schema.revision(Sql.on(connection), place)
         if revision != schema.REVISIONS[-1]:
             schema.upgrade(connection)
         if revision is None:
@@ -95,7 +93,8 @@ class Writer(Reader):
     def __init__(
         self, ledger: Ledger, connection: Connection, study: str | None, origin: Origin
     ) -> None:
-        super().__init__(ledger, connection)
+        super().__init__(ledger, Sql.on(connection))
+        self._connection = connection
         self._study, self._origin = study, origin
         self.appended: list[ev.LogRecord] = []
         """The log records of this transaction."""
@@ -116,7 +115,7 @@ class Writer(Reader):
         origin, body = codec.encode(self._origin), codec.encode(event)
         fields = (seq, at, event.KIND, self._study, run, origin, body, previous)
         row = (*fields, codec.row_hash(fields))
-        self._connection.execute(_APPEND, dict(zip(events.c.keys(), row, strict=True)))
+        self._sql.run(_APPEND, **dict(zip(_COLUMNS, row, strict=True)))
         # Read back, so that an event that could not be opened later is never committed.
         entry = codec.entry_from(row, self._ledger.place)
         self.appended.append(entry)
@@ -133,7 +132,7 @@ class Writer(Reader):
     def put(self, *encrypted: blobs.Encrypted) -> None:
         """Store encrypted blobs. An event in the same transaction must refer to each."""
         for blob in encrypted:
-            blobs.put(self._connection, blob)
+            blobs.put(self._sql, blob)
 
     def purge(self, event: ev.Purged) -> None:
         """Destroy the event's blobs with their keys, and record that."""
@@ -144,19 +143,15 @@ class Writer(Reader):
         self.put(*map(blobs.blank, event.blobs))
         self.append(event)
 
-    def has_entry(self, seq: int, hash_: str) -> bool:
-        """Return whether the ledger has an event with this number and this hash."""
-        return bool(self.entries((events.c.seq == seq) & (events.c.hash == hash_)))
-
     def has(self, run: RunRecord) -> bool:
         """Return whether this ledger has the run. A replaced ledger may have reused its id."""
         if not run.is_written:
             return False
-        found = self._connection.scalar(_RUN_AT, {"seq": run.seq, "at": run.at})
+        found = self._sql.scalar(_RUN_AT, seq=run.seq, at=run.at)
         return found == run.id or run.started.provenance is not None
 
     def next_run_id(self) -> int:
-        return (self._connection.scalar(_LAST_RUN) or 0) + 1
+        return (self._sql.scalar("SELECT max(run) FROM events") or 0) + 1
 
     def record_witnessed_looks(self, overlaps: Iterable[tuple[str, str, int]] = ()) -> None:
         """Record the looks and rules that only the witness files know, so that none is lost.

@@ -233,6 +233,7 @@ def _leading_run(summary: StudySummary) -> model.LeadingRun | None:
 def _curves(summary: StudySummary) -> tuple[model.RunCurves, ...]:
     """Return the curves of the leading run, then of the best runs, then of the latest others."""
     ranking = summary.ranking
-    runs = [run for run in (*ranking.ranked, *reversed(ranking.unranked)) if run.curves]
+    in_order = (*ranking.ranked, *reversed(ranking.unranked))
+    runs = [run for run in in_order if (run.steps or run.checkpoints) and run.curves]
     runs.sort(key=lambda run: run is not summary.leading_run)
     return tuple(model.RunCurves(run.name, run.curves) for run in runs[:_MOST_RUNS_WITH_CURVES])
