@@ -167,8 +167,9 @@ def test_reading_needs_none_of_the_heavy_libraries(study):
         from holdout_guard.cli import main
         for command in (["report"], ["status"], ["runs"], ["show", "1"]):
             main(command, standalone_mode=False)
-        heavy = {"numpy", "pandas", "scipy", "sklearn", "alembic", "jinja2"} & set(sys.modules)
-        sys.exit(", ".join(heavy) or 0)
+        heavy = {"numpy", "pandas", "scipy", "sklearn", "alembic", "jinja2"}
+        heavy |= {"sqlalchemy", "securesystemslib"}
+        sys.exit(", ".join(heavy & set(sys.modules)) or 0)
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
