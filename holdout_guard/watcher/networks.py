@@ -4,8 +4,10 @@ import math
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from holdout_guard.data.lookup import Sample
 from holdout_guard.ledger import parameters
@@ -44,6 +46,13 @@ class NetworkPass:
         """Whether the script's names or its call say that the rows are the test set."""
         return self.seen.used_for == "test" or roles_of(self.names) == {"test"}
 
+    def may_have_given(self, shown: NDArray[Any]) -> bool:
+        """Return whether these predictions derive from its output, or that was not seen."""
+        predicted = self.seen.predicted
+        return predicted is None or Output(self.fitted, "other", predicted).gave(
+            shown, None, exactly=False
+        )
+
 
 class Networks:
     """What a script did with its networks."""
@@ -51,8 +60,8 @@ class Networks:
     def __init__(self, tables: Tables, names: SetNames) -> None:
         self._tables, self._names = tables, names
         self._fitted: dict[str, Fitted] = {}
-        self._training: dict[Hashable, tuple[TrainingRows, ...]] = {}
-        """For each architecture that was trained, its latest rows if they are known."""
+        self._training: dict[tuple[Hashable, str], tuple[TrainingRows, ...]] = {}
+        """For the architecture and label of each trained network, its latest rows if known."""
         self._trained_at: dict[Hashable, int] = {}
         """For each architecture, the number of the call in which it was last seen in training."""
         self._first_trained_at = math.inf
@@ -82,7 +91,7 @@ class Networks:
             if sample.labels is not None:
                 found = self._tables.learn(Learning("fit", _model(network), sample, time))
                 training = (TrainingRows(sample.without_features(), "fit", found),)
-        self._training[network.architecture] = training
+        self._training[network.architecture, network.label] = training
         self._trained_at[network.architecture] = time
         self._first_trained_at = min(self._first_trained_at, time)
         for earlier in self._untrained[:]:
@@ -99,13 +108,13 @@ class Networks:
         self._count_left_early()
         seen = replace(seen, rows=replace(seen.rows, key=self._key_of(seen)))
         rows, network, frames = seen.rows, seen.network, call.script_frames
-        training = self._training.get(network.architecture, ())
+        training = self._training.get((network.architecture, network.label), ())
         fitted = self._fitted.setdefault(
             network.weights, Fitted(_model(network), {}, None, training)
         )
         sample = Sample.of(rows.y, rows.X)
         names = {*self._names.of(frames, rows.objects, sample), *rows.names}
-        if rows.may_be_drawn and "validation" in roles_of(names):
+        if rows.is_loosely_test and "validation" in roles_of(names):
             names.discard("test")
         found, is_look = self._find(sample, fitted), seen.is_scored
         if not is_look and not found and roles_of(names) & {"test", "validation"}:
@@ -153,9 +162,15 @@ class Networks:
             if self._tables.sets.requested or not self.folds.may_be_fold(rows.key):
                 self._tables.sets.record_if_test(scored, eagerly=ledger.enforcing)
 
-    def latest(self, rows: int) -> NetworkPass | None:
-        """Return the last pass over this many rows, which a metric's predictions are taken from."""
-        return next((each for each in reversed(self.recent) if each.seen.rows.count == rows), None)
+    def source_of(self, shown: NDArray[Any]) -> NetworkPass | None:
+        """Return the pass that a metric's predictions come from, or None.
+
+        Of the passes over as many rows, it is the last that may have given them, or else the last.
+        """
+        passes = [each for each in reversed(self.recent) if each.seen.rows.count == len(shown)]
+        return next(
+            (each for each in passes if each.may_have_given(shown)), passes[0] if passes else None
+        )
 
     def selected(self, key: Hashable) -> None:
         """Record that the scores on the rows with this key chose a checkpoint."""
@@ -268,7 +283,7 @@ class Networks:
 
     def _was_trained(self, seen: obs.NetworkEvaluation) -> bool:
         architectures = (seen.network.architecture, *seen.parts)
-        return seen.by_framework or any(each in self._training for each in architectures)
+        return seen.by_framework or any(each in self._trained_at for each in architectures)
 
     def _was_trained_since(self, done: NetworkPass) -> bool:
         architectures = (done.seen.network.architecture, *done.seen.parts)

@@ -146,6 +146,8 @@ class Network:
     """Equal for a network and for any copy that its checkpoints can be loaded into."""
     weights: str
     """A digest of the weights."""
+    label: str = ""
+    """What tells it from other networks of its architecture, if the framework has a name for it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,8 +163,8 @@ class Rows:
     """The script's arrays, data sets and loaders that stand for these rows."""
     names: Sequence[str] = ()
     """What those objects call their split."""
-    may_be_drawn: bool = False
-    """Whether a library may have drawn them, and called them "test" whatever they are for."""
+    is_loosely_test: bool = False
+    """Whether they may be called "test" only because they are not for training."""
     were_trained_on: bool = False
     """Whether they are among the rows that a network was last trained on."""
     source_key: Hashable = None
@@ -193,6 +195,8 @@ class NetworkEvaluation:
     """The architectures of the network's parts, if it is made of several networks."""
     numbers_before: frozenset[float] | None = None
     """The numbers in the script's variables when it began, if they may have changed since."""
+    predicted: Any = None
+    """The network's output as an array, if one call gave it for all rows."""
     is_under_way: bool = False
     """Whether it has only begun. If the script does not leave it early, it is reported again."""
 

@@ -373,7 +373,7 @@ class ScriptTracker:
                     return
                 if output and output.fitted.training and not both_predicted:
                     unplaced.append((y, sample, shown, output))
-        if pairs and (done := self._networks.latest(len(pairs[0][1]))) and not unplaced:
+        if pairs and (done := self._networks.source_of(pairs[0][1])) and not unplaced:
             names = self._names.of(call.script_frames, [first, second], Sample.of(first))
             self._networks.count(replace(done, names=done.names or names))
         elif unplaced:
@@ -489,7 +489,7 @@ class ScriptTracker:
     def _kept(self, shown: Any, output: Output | None) -> Output:
         """Return the output behind `shown`, or a new one if no watched model made it."""
         if output is None or (output.fitted.model is None and len(output.values) == len(shown)):
-            maker = output or self._networks.latest(len(shown))
+            maker = output or self._networks.source_of(shown)
             fitted = maker.fitted if maker else Fitted()
             return self._models.keep(Output(fitted, "other", shown))
         return output

@@ -35,6 +35,9 @@ class Noisy(torch.utils.data.Dataset):
         self.train, self.noise = train, noise
         self.X, self.y = map(torch.tensor, rows(64, 0) if train else rows(48, 1))
 
+    def download(self):
+        """Published data sets have this method."""
+
     def __len__(self):
         return len(self.y)
 
@@ -266,3 +269,67 @@ def test_keras_predictions_count_only_if_they_are_a_trained_models(other):
         layers = model.layers[:1] if other == "hidden layer" else [model, keras.layers.Softmax()]
         keras.Sequential(layers).predict(X_test, verbose=0)
     assert outcome() == (1, set())
+
+
+@pytest.mark.parametrize("beside", ["file name", "attention_mask"])
+def test_predictions_for_a_loader_without_labels_are_no_look(beside):
+    X = torch.tensor(rows(40, 1)[0])
+    other = "photo.jpg" if beside == "file name" else torch.ones(4)
+    with hg.watch("w"):
+        net, test_loader = network(), DataLoader([{"x": x, beside: other} for x in X], 16)
+        train(net, loader(*rows(64, 0)))
+        with torch.no_grad():
+            for batch in test_loader:
+                net(batch["x"])
+    assert outcome() == UNSEEN
+
+
+def test_a_loader_of_texts_and_their_labels_is_labelled():
+    with hg.watch("w"):
+        net, test_loader = network(), DataLoader([(str(at), at % 2) for at in range(40)], 16)
+        train(net, loader(*rows(64, 0)))
+        evaluate(
+            net, ((torch.tensor([[float(t)] * 4 for t in texts]), y) for texts, y in test_loader)
+        )
+    assert outcome() == (1, set())
+
+
+@pytest.mark.parametrize("is_published", [False, True])
+def test_train_false_outweighs_a_variables_name_only_in_a_published_data_set(is_published):
+    own = loader(*rows(48, 1)).dataset
+    own.train = False
+    with hg.watch("w"):
+        net, best = network(), np.inf
+        val_loader = DataLoader(Noisy(train=False) if is_published else own, 16)
+        for _ in range(EPOCHS):
+            train(net, loader(*rows(64, 0)))
+            loss = evaluate(net, val_loader)
+            if loss < best:
+                best = loss
+                torch.save(net.state_dict(), "best.pt")
+    assert outcome() == (CHOSEN if is_published else (0, {"test-set-unknown"}))
+
+
+def test_a_keras_model_has_not_learnt_what_another_of_its_shape_did():
+    with hg.watch("w"):
+        X, y = rows(120, 0)
+        X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
+        scored, final = keras_network(), keras_network()
+        scored.fit(X_train, y_train, verbose=0)
+        final.fit(X, y, verbose=0)
+        scored.evaluate(X_test, y_test, verbose=0)
+    assert outcome() == (1, set())
+
+
+def test_two_networks_that_predict_before_either_is_scored_take_two_looks():
+    with hg.watch("w"):
+        X_train, X_test, y_train, y_test = train_test_split(*rows(200, 0), random_state=0)
+        nets = [network(), torch.nn.Linear(4, 2)]
+        for net in nets:
+            train(net, loader(X_train, y_train))
+        with torch.no_grad():
+            predicted = [net(torch.tensor(X_test)).argmax(1) for net in nets]
+        assert not torch.equal(*predicted)
+        for each in predicted:
+            accuracy_score(y_test, each)
+    assert outcome() == (2, {"test-reused"})

@@ -73,7 +73,10 @@ def _predict(call: Call) -> Iterator[obs.Observation]:
     if rows.count > 1:
         models = [each for each in call.instance.layers if hasattr(each, "layers")]
         parts = [_architecture(each) for each in models]
-        yield obs.NetworkEvaluation(_network(call.instance), rows, is_scored=False, parts=parts)
+        predicted = networks.predictions_in(call.result)
+        yield obs.NetworkEvaluation(
+            _network(call.instance), rows, is_scored=False, parts=parts, predicted=predicted
+        )
 
 
 def _network(model: Any) -> obs.Network:
@@ -82,7 +85,7 @@ def _network(model: Any) -> obs.Network:
         each.value if hasattr(each.value, "detach") else to_numpy(each) for each in model.weights
     ]
     network = networks.network_of(type(model).__name__, weights)
-    return replace(network, architecture=_architecture(model))
+    return replace(network, architecture=_architecture(model), label=model.name)
 
 
 def _architecture(model: Any) -> tuple[str, ...]:

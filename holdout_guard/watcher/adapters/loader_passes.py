@@ -11,6 +11,8 @@ from holdout_guard.watcher.adapters import networks
 
 _MOST_CELLS = 2**24
 """How many values of a table's features are kept, to find its rows in a split."""
+_NOT_LABELS = ("attention_mask", "token_type_ids", "position_ids", "id", "idx", "index")
+"""The keys of a batch that only go with its features."""
 
 
 @dataclass(eq=False)
@@ -28,7 +30,8 @@ class LoaderSource:
     @cached_property
     def key(self) -> Hashable:
         """Equal for all sources that are the whole of one official split, and otherwise unique."""
-        names = networks.split_names(self.dataset) if self._is_whole else []
+        is_official = self._is_whole and not networks.is_loosely_test(self.dataset)
+        names = networks.split_names(self.dataset) if is_official else []
         return (type(self.dataset), len(self.dataset), *names) if names else object()
 
     def includes(self, other: "LoaderSource", count: int) -> bool:
@@ -45,6 +48,11 @@ class LoaderSource:
     @property
     def _is_whole(self) -> bool:
         return self.indices is None and isinstance(self.dataset, Sized)
+
+
+def _is_text(values: Any) -> bool:
+    """Return whether a field of a batch has strings, such as the names of the rows' files."""
+    return isinstance(values, list | tuple) and bool(values) and isinstance(values[0], str)
 
 
 def _says_train(dataset: Any) -> bool:
@@ -90,12 +98,15 @@ class Pass:
 
     def _add(self, batch: Any) -> None:
         if isinstance(batch, Mapping):
-            fields, y = list(batch.values()), batch.get("labels", batch.get("label"))
+            fields = [value for name, value in batch.items() if name not in _NOT_LABELS]
+            y = batch.get("labels", batch.get("label"))
         elif isinstance(batch, list | tuple):
             fields, y = list(batch), batch[1] if len(batch) == 2 else None
         else:  # A batch of graphs, for example.
             fields, y = [getattr(batch, "x", None), getattr(batch, "y", None)], None
-        self.is_labelled = sum(each is not None for each in fields) > 1
+        # The features come first, unless a key says which field has the labels.
+        labels = [y] if y is not None and len(fields) > 1 else fields[1:]
+        self.is_labelled = any(each is not None and not _is_text(each) for each in labels)
         tensors = [each for each in fields if hasattr(each, "numel") and each.ndim and len(each)]
         X = max(tensors, key=lambda each: each.numel(), default=None)
         self.batch_rows = 1 if X is None else len(X)
@@ -136,7 +147,10 @@ class Pass:
         whole = [source.dataset, *tensors] if source.indices is None else []
         objects = (*objects, self.loader, *whole)
         names = [name for each in objects for name in networks.split_names(each)]
-        return replace(known, objects=objects, names=names, source_key=source.key)
+        is_loose = networks.is_loosely_test(source.dataset)
+        return replace(
+            known, objects=objects, names=names, is_loosely_test=is_loose, source_key=source.key
+        )
 
     def _joined(self, batches: list[Any]) -> Any:
         """Return the batches as one array, or None if they are not all there or differ in width."""

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 import os
 import zlib
 from collections.abc import Callable, Iterable, Set
@@ -11,7 +12,7 @@ from holdout_guard.watcher import observations as obs
 from holdout_guard.watcher.patches import Call, Patches, Reader, dispatch
 
 _WEIGHTS_SAMPLED, _COLUMNS_SAMPLED = 4096, 64
-_LEAST_DISTINCT = 0.9
+_LEAST_DISTINCT, _MOST_PREDICTIONS = 0.9, 2**22
 MOST_ROWS_HASHED = 2**18
 """How many training rows are remembered, to know them when they are scored."""
 
@@ -84,6 +85,20 @@ def as_array(tensor: Any) -> Any:
         # NumPy has no bfloat16.
         return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
     return np.asarray(tensor)
+
+
+def predictions_in(result: Any) -> Any:
+    """Return a copy of a network's output as an array, or None unless it is a vector or a table."""
+    is_table = getattr(result, "ndim", 0) in (1, 2) and math.prod(result.shape) <= _MOST_PREDICTIONS
+    return as_array(result).copy() if is_table else None
+
+
+def is_loosely_test(dataset: Any) -> bool:
+    """Return whether a data set says `train=False`, but is no published one that can be downloaded.
+
+    In a script's own class, that flag often just turns augmentation off.
+    """
+    return getattr(dataset, "train", None) is False and not hasattr(dataset, "download")
 
 
 def split_names(dataset: Any) -> list[str]:

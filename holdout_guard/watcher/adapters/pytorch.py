@@ -119,7 +119,7 @@ class Loops(threading.local):
             )
             infers = not (module.training and torch.is_grad_enabled()) and len(X) >= _FEWEST_ROWS
             if not in_batch and (infers or is_called_held_out(X, sys._getframe(2))):
-                self._report("forward", lambda _: self._prediction(module, X))
+                self._report("forward", lambda _: self._prediction(module, X, result))
             elif not current and not infers:
                 self._input = X
         return result
@@ -170,7 +170,7 @@ class Loops(threading.local):
                 self._note_training(done)
                 yield obs.Training(network)
 
-    def _prediction(self, module: Any, X: Any) -> Iterator[obs.Observation]:
+    def _prediction(self, module: Any, X: Any, result: Any) -> Iterator[obs.Observation]:
         hashes = networks.row_hashes(X)
         if self._trained_tensor is not None:
             trained = set(networks.row_hashes(self._trained_tensor))
@@ -179,7 +179,8 @@ class Loops(threading.local):
         features = networks.as_array(X) if X.ndim == 2 else None
         were_trained_on = networks.lie_within(hashes, len(X), trained)
         rows = obs.Rows(sum(hashes), len(X), features, objects=[X], were_trained_on=were_trained_on)
-        yield obs.NetworkEvaluation(network_of(module), rows, is_scored=False)
+        predicted = networks.predictions_in(result)
+        yield obs.NetworkEvaluation(network_of(module), rows, is_scored=False, predicted=predicted)
 
     def _report(self, name: str, read: Reader) -> None:
         """Announce an evaluation, and have the next step announce that training goes on."""

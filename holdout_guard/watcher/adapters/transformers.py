@@ -40,7 +40,7 @@ def _evaluation(call: Call) -> Iterator[obs.Observation]:
     may_be_drawn = hasattr(dataset, "train_test_split") and "test" not in rows.names
     yield obs.NetworkEvaluation(
         network_of(trainer.model),
-        replace(rows, may_be_drawn=may_be_drawn),
+        replace(rows, is_loosely_test=may_be_drawn),
         used_for="validation" if trainer.is_in_train else None,
         by_framework=True,
     )
