@@ -1,5 +1,6 @@
 """The `watch` context manager, which starts a watch and keeps its faults from the script."""
 
+import gc
 import sys
 import threading
 import warnings
@@ -105,7 +106,8 @@ class _Watch:
         call.result = call.runner(call) if call.runner else call.run()
         with self._catching_faults(call):
             if self._tracker is None:
-                from holdout_guard.watcher.tracker import ScriptTracker
+                with _garbage_collection_paused():
+                    from holdout_guard.watcher.tracker import ScriptTracker
 
                 self._tracker = ScriptTracker(
                     self.name, self.request, self.place, self._since, self.test
@@ -163,6 +165,18 @@ class _Watch:
                     warn(*remark)
                 except GuardWarning as raised:  # The script turns warnings into errors.
                     _print_lines([str(raised)])
+
+
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Pause the collector, which a large import would set off again and again for no garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _closing_lines(tracker: "ScriptTracker") -> list[str]:

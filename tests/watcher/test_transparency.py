@@ -217,6 +217,16 @@ def test_in_a_process_of_its_own_imports_workers_and_ctrl_c_are_as_usual():
     assert [run.name for run in hg.load().runs if run.cv] == ["Own"]
 
 
+def test_a_watch_of_a_network_does_not_import_the_slow_libraries_that_only_others_need():
+    code = (
+        "import sys, holdout_guard.watcher.session, holdout_guard.watcher.tracker\n"
+        "import holdout_guard.report.analysis.findings\n"
+        "print(*sys.modules.keys() & {'sklearn', 'scipy.stats', 'urllib3'})"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == []
+
+
 def test_the_scripts_log_stays_its_own_and_its_runs_name_it(guard, caplog):
     caplog.set_level("INFO")
     guard("watch", write("train.py", f"{SCORING}\ncross_val_score(DecisionTreeClassifier(), X, y)"))

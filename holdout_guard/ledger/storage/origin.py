@@ -28,7 +28,7 @@ def current_origin(ledger: Place) -> Origin:
     """Return the author, host, script and git commit to record with a new event."""
     script = _script()
     # A launcher such as pytest or ipython says nothing of where the user's code is.
-    own_script = script and script.is_file() and not any(map(script.is_relative_to, _launchers()))
+    own_script = script and script.is_file() and not _is_installed(script)
     commit, dirty = _recent_git_state(script.parent if script and own_script else None, ledger)
     name = os.fsencode(script).decode(errors="backslashreplace") if script else None
     return Origin(_author(), platform.node(), name, commit, dirty)
@@ -76,9 +76,9 @@ def has_ended(host: str, pid: int, started: float) -> bool:
 
 
 @functools.cache
-def _launchers() -> list[str]:
-    """Return the folders of installed programs, whose files are not the user's scripts."""
-    return [sysconfig.get_path(name) for name in ("scripts", "purelib")]
+def _is_installed(script: Path) -> bool:
+    """Return whether a file is in a folder of installed programs, and so not the user's script."""
+    return any(script.is_relative_to(sysconfig.get_path(name)) for name in ("scripts", "purelib"))
 
 
 def _author() -> str:

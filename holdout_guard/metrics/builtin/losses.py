@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
 
 from holdout_guard.metrics import probabilities
 from holdout_guard.metrics.metric import EncodedLabels
@@ -162,7 +161,9 @@ class R2(SquaredError):
     is_row_mean: bool = False
 
     def compute(self, y_true: EncodedLabels, predictions: Predictions) -> Any:
-        return metrics.r2_score(y_true, predictions.values)
+        from sklearn.metrics import r2_score
+
+        return r2_score(y_true, predictions.values)
 
     def weighted(self, y_true: EncodedLabels, predictions: Predictions) -> Scorer:
         centred, squared_errors = (
