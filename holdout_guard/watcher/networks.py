@@ -261,7 +261,8 @@ class Networks:
         """
         tables = self._tables
         may_be_in_table = bool(tables.splits or tables.ledger.has_sealed)
-        is_named = roles_of(begun.names) in ({"test"}, {"validation"})
+        roles = roles_of(begun.names)
+        is_named = bool(roles) and "training" not in roles
         is_named |= tables.sets.requested in begun.names
         return is_named and bool(begun.found or not may_be_in_table)
 

@@ -201,16 +201,16 @@ def first_batches(net, batches, count=2):
 @pytest.mark.parametrize("anew", [False, True])
 def test_an_evaluation_that_leaves_its_loader_early_is_a_look(anew):
     with hg.watch("w"):
-        net, best, held = network(), np.inf, None
+        net, best, val_loader = network(), np.inf, None
         for _ in range(EPOCHS):
-            if anew or held is None:
-                held = DataLoader(Noisy(train=False), 8, shuffle=True)
+            if anew or val_loader is None:
+                val_loader = DataLoader(Noisy(train=False), 8, shuffle=True)
             train(net, loader(*rows(64, 0)))
-            loss = first_batches(net, held)
+            loss = first_batches(net, val_loader)
             if loss < best:
                 best = loss
                 torch.save(net.state_dict(), "best.pt")
-        evaluate(net, held)
+        evaluate(net, val_loader)
     assert outcome() == CHOSEN
 
 
