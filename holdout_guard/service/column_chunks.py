@@ -50,7 +50,7 @@ class ChunkManifest(Record, frozen=True):
     def unpack(cls, data: bytearray) -> "ChunkManifest":
         return msgspec.msgpack.decode(data, type=cls)
 
-    def document(self, contents: Sequence[bytearray]) -> bytearray:
+    def document(self, contents: Sequence[bytearray]) -> bytes:
         """Rebuild the document from the content of each chunk."""
         columns = [
             memoryview(content)[start:end]
@@ -58,7 +58,7 @@ class ChunkManifest(Record, frozen=True):
             for start, end in pairwise(accumulate(chunk.sizes, initial=0))
         ]
         ordered = ([columns[number]] for number in self.order)
-        return bytearray().join(msgpack_stream.interleaved(self.around, ordered))
+        return b"".join(msgpack_stream.interleaved(self.around, ordered))
 
 
 def split_into_chunks(

@@ -101,7 +101,7 @@ def features(ledger: Ledger, stored: StoredRows) -> RowSet:
     )
 
 
-def _document(ledger: Ledger, stored: StoredRows) -> bytearray:
+def _document(ledger: Ledger, stored: StoredRows) -> bytes | bytearray:
     """Read the packed features of stored rows, and join their chunks if they have any."""
     first, *contents = ledger.blobs([stored.features, *stored.chunks])
     return column_chunks.ChunkManifest.unpack(first).document(contents) if stored.chunks else first

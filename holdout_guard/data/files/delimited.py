@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
@@ -234,6 +235,8 @@ def _has_line_break(cells: Texts) -> bool:
 def _parsed(content: bytes, dialect: _Dialect, width: int) -> list[Texts]:
     """Parse regular text with Arrow into `width` columns of strings."""
     names = [str(position) for position in range(width)]
+    # Arrow's reader aborts the process if it gets no memory for a block, so ask for the room first.
+    np.empty(len(content) + 4 * min(len(content), _BLOCK_BYTES), np.uint8)
     reader = pyarrow.csv.open_csv(
         pa.BufferReader(content),
         pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),

@@ -1,7 +1,6 @@
 """Encodes MessagePack a piece at a time, so that a large value is never in memory twice.
 
-The pieces add up to the bytes that msgspec gives for the whole value. No buffer of msgspec's grows
-large either, which matters because it crashes the process if such a buffer cannot be enlarged.
+The pieces add up to the bytes that msgspec gives for the whole value.
 """
 
 import secrets
@@ -33,7 +32,7 @@ class LongList:
         start, count = 0, FIRST_BATCH
         while start < self.length:
             batch = self.items(slice(start, start + count))
-            encoded = _WHOLE.encode(batch)
+            encoded = encode(batch, in_place)
             yield memoryview(encoded)[len(_header(_LIST_HEADERS, len(batch))) :]
             start += count
             count = max(1, min(4 * count, count * PIECE_BYTES // len(encoded), 2**14))
@@ -67,7 +66,7 @@ def pieces_of(value: Any) -> Iterator[Piece]:
         long_values.append(each)
         return msgspec.Raw(PLACEHOLDER)
 
-    encoded = msgspec.msgpack.encode(value, enc_hook=set_aside)
+    encoded = bytes(encode(value, set_aside))
     around = encoded.split(PLACEHOLDER) if long_values else [encoded]
     return interleaved(around, (each.pieces() for each in long_values))
 
@@ -85,7 +84,11 @@ def in_place(value: LongList | LongBinary) -> msgspec.Raw:
     return msgspec.Raw(b"".join(value.pieces()))
 
 
-_WHOLE = msgspec.msgpack.Encoder(enc_hook=in_place)
+def encode(value: Any, hook: Callable[[Any], Any]) -> bytearray:
+    """Encode a value whole. msgspec's own `encode` crashes the process if memory runs out."""
+    encoded = bytearray()
+    msgspec.msgpack.Encoder(enc_hook=hook).encode_into(value, encoded)
+    return encoded
 
 
 def _header(headers: tuple[tuple[int, bytes, int, int], ...], length: int) -> bytes:

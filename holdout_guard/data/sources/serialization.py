@@ -118,7 +118,7 @@ def in_columns(
 
     with _refusing():
         packed = {name: _pack(v, matrices) for name, v in values.items() if v is not None}
-        document = msgspec.msgpack.encode(packed, enc_hook=set_aside)
+        document = bytes(msgpack_stream.encode(packed, set_aside))
     return document.split(msgpack_stream.PLACEHOLDER), map(encoded, columns)
 
 
