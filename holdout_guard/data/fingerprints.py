@@ -8,6 +8,7 @@ row's label alone, or the label could be found by trying each value.
 import hashlib
 import itertools
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -88,11 +89,14 @@ def most_varied(view: ColumnView, count: int) -> list[int]:
     return sorted(varied, key=lambda position: (-distinct[position], view.name(position)))[:count]
 
 
-def fingerprints_of(name: str, target: object, rows: RowSet) -> DataFingerprints:
+def fingerprints_of(
+    name: str, target: object, rows: RowSet, by_row: Callable[[], Hashes] | None = None
+) -> DataFingerprints:
     """Return the hashes by which a witness file recognises this data in another ledger.
 
     None of them gives away a row or a label. `name` and `target` are mixed into the weaker hashes,
-    so that those match only within one study.
+    so that those match only within one study. `by_row` gives the rows' fingerprints, if the caller
+    needs them too.
     """
     view, labels = view_of(rows.X), _label_codes(rows.labels)
     columns = {
@@ -114,9 +118,8 @@ def fingerprints_of(name: str, target: object, rows: RowSet) -> DataFingerprints
             for one, other in itertools.permutations(ranked[:4], 2)
             if (pattern := _pattern_hash(one, ranks(other * len(labels) + labels), labels))
         ]
-    conclusive.append(
-        _short_hash("rows", np.sort(row_fingerprints(rows.X) ^ row_fingerprints(rows.labels)))
-    )
+    features = by_row() if by_row else row_fingerprints(rows.X)
+    conclusive.append(_short_hash("rows", np.sort(features ^ row_fingerprints(rows.labels))))
     scope = f"{name}\n{target}\n"
     # A column's least hash stays when other rows go or come.
     suggestive = [_short_hash(scope + c, _least_hash(v)) for c, v in columns.items()]

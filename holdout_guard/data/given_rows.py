@@ -70,6 +70,19 @@ class GivenRows:
         return tuple(map(str, containers.column_names(self.rows.X))) or None
 
     @cached_property
+    def fingerprints(self) -> cells.Hashes:
+        """The fingerprint of each row's features."""
+        return row_fingerprints(self.rows.X)
+
+    def fingerprints_at(self, positions: NDArray[Any]) -> cells.Hashes | None:
+        """Return the fingerprints of the rows that `take` gives, or None if they may differ.
+
+        Joining pieces may change dtypes, and how a list is read depends on all of its items.
+        """
+        is_table = containers.is_frame(self.rows.X) or containers.is_matrix(self.rows.X)
+        return self.fingerprints[positions] if is_table and len(self.pieces) == 1 else None
+
+    @cached_property
     def source(self) -> str:
         """A hash of the data exactly as it was passed."""
         return source_digest(*self.pieces.items())

@@ -13,6 +13,7 @@ import xxhash
 from holdout_guard.data.dataset import RowSet
 from holdout_guard.data.matching import RowHashes
 from holdout_guard.data.sources import serialization
+from holdout_guard.data.sources.cells import Hashes
 from holdout_guard.ledger.records import Blob, Label, StoredRows
 from holdout_guard.ledger.storage import labels
 from holdout_guard.ledger.storage.blobs import Encrypted, encrypt
@@ -33,6 +34,7 @@ def store(
     *,
     sealed: bool,
     sketch: bytes = b"",
+    content: Hashes | None = None,
 ) -> tuple[StoredRows, list[Encrypted]]:
     """Return the record of these rows, and the new blobs that the ledger needs for it.
 
@@ -43,6 +45,7 @@ def store(
         known: Earlier versions, whose blobs are reused where the content is the same.
         sealed: Whether the labels may be read only for a committed look.
         sketch: The summary of training rows that goes into their manifest.
+        content: The rows' fingerprints, if they are known already.
     """
     features = {_STORED_AS.get(name, name): values for name, values in rows.as_document().items()}
     label_fields = {name: features.pop(name, None) for name in ("y", "first_truth")}
@@ -60,7 +63,7 @@ def store(
     labels_hash, labels_blob, blobs = _store_labels(label_fields, sealed, earlier)
     # A version that changes only features gets no index, which would outweigh a further column.
     has_other_rows = bool(blobs)
-    index = RowHashes.of(rows).pack() if has_other_rows else b""
+    index = RowHashes.of(rows, content).pack() if has_other_rows else b""
     manifest, chunks, new_chunks = column_chunks.split_into_chunks(features, labels_hash, earlier)
     manifest_blob = encrypt(manifest.replace(sketch=sketch, index=index).pack())
     stored = StoredRows(len(rows), manifest_blob.digest, labels_blob, digest.hexdigest(), classes)

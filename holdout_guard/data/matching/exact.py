@@ -36,8 +36,10 @@ class RowHashes:
     """The rows' ids. Only the hashes of purged rows have them."""
 
     @classmethod
-    def of(cls, rows: RowSet) -> "RowHashes":
-        return cls(row_fingerprints(rows.X), None if rows.key is None else value_hashes(rows.key))
+    def of(cls, rows: RowSet, content: Hashes | None = None) -> "RowHashes":
+        """Return the hashes of rows. `content` is their fingerprints, if those are known."""
+        content = row_fingerprints(rows.X) if content is None else content
+        return cls(content, None if rows.key is None else value_hashes(rows.key))
 
     def pack(self) -> bytes:
         return bytes(

@@ -12,6 +12,7 @@ from holdout_guard.data.dataset import RowSet
 from holdout_guard.data.given_rows import GivenRows
 from holdout_guard.data.matching import column_holding, sketch_of
 from holdout_guard.data.sources import containers
+from holdout_guard.data.sources.cells import Hashes
 from holdout_guard.data.splits import TEST, TRAIN
 from holdout_guard.errors import SealConflict
 from holdout_guard.ledger import events as ev
@@ -61,17 +62,17 @@ def build(
         SealConflict: The data has no training row, or lacks a holdout that no longer fits it.
     """
     known = [p for s in seals for p in (s.version.train, *s.version.holdouts.values())]
-    # The digest and the notes need memory too, so they come before the rows are copied.
+    # The notes need memory too, so they come before the rows are copied.
     source, notes = given.source, (*placement.notes, *_class_notes(given.rows, placement, rules))
-    train = _partition_rows(given, placement, TRAIN)
+    train, train_content = _partition_rows(given, placement, TRAIN)
     if not len(train):
         raise SealConflict(f'The data holds none of the training rows of "{name}".', *RESPLIT)
     train, _ = _with_first_y_true(train, rules)
     stored, blobs, unchanged = {}, [], {}
     for partition, holdout in enumerate(holdouts, start=TEST):
         if (placement.partitions == partition).any():
-            rows = _partition_rows(given, placement, partition)
-            stored[holdout], new_blobs = holdout_part(ledger, train, rows, rules, known)
+            rows, content = _partition_rows(given, placement, partition)
+            stored[holdout], new_blobs = holdout_part(ledger, train, rows, rules, known, content)
             blobs += new_blobs
             del rows  # Before the training rows are packed, which is the peak of memory.
         else:
@@ -79,7 +80,7 @@ def build(
             unchanged[holdout] = _unchanged_holdout(name, holdout, train, recognised)
     sketch = sketch_of(given.rows, np.flatnonzero(placement.partitions == TRAIN))
     train_part, new_blobs = stored_rows.store(
-        ledger, train, rules.classes, known, sealed=False, sketch=sketch
+        ledger, train, rules.classes, known, sealed=False, sketch=sketch, content=train_content
     )
     data_fingerprints = fingerprints()
     stored = {
@@ -102,12 +103,18 @@ def holdout_part(
     rows: RowSet,
     rules: ScoringRules,
     known: Sequence[StoredRows],
+    content: Hashes | None = None,
 ) -> tuple[StoredRows, list[Encrypted]]:
     """Return the record and new blobs of a holdout's rows, with their leaks into training."""
     found, duplicates = leakage.leaks_between(train, rows)
     rows, relabelled = _with_first_y_true(rows, rules)
     record, blobs = stored_rows.store(
-        ledger, replace(rows, duplicates=duplicates), rules.classes, known, sealed=True
+        ledger,
+        replace(rows, duplicates=duplicates),
+        rules.classes,
+        known,
+        sealed=True,
+        content=content,
     )
     return record.replace(relabelled=relabelled, leaks=found), blobs
 
@@ -126,8 +133,13 @@ def _with_first_y_true(rows: RowSet, rules: ScoringRules) -> tuple[RowSet, int]:
     return replace(rows, first_y_true=first), differing(first, y_true)
 
 
-def _partition_rows(given: GivenRows, placement: Placement, partition: int) -> RowSet:
-    """Return one partition's rows, sorted by time if they have one, and then by id."""
+def _partition_rows(
+    given: GivenRows, placement: Placement, partition: int
+) -> tuple[RowSet, Hashes | None]:
+    """Return one partition's rows, sorted by time if they have one, and then by id.
+
+    Their fingerprints come with them, if the given rows have those.
+    """
     positions = np.flatnonzero(placement.partitions == partition)
     time = placement.extras.get("time", given.rows.time)
     sort_keys = [placement.ids[positions]]
@@ -142,7 +154,8 @@ def _partition_rows(given: GivenRows, placement: Placement, partition: int) -> R
     }
     if "clusters" in extras:
         extras["clusters"] = splits.clusters_of(extras["clusters"])
-    return replace(given.take(partition, positions), ids=placement.ids[positions], **extras)
+    rows = replace(given.take(partition, positions), ids=placement.ids[positions], **extras)
+    return rows, given.fingerprints_at(positions)
 
 
 def _unchanged_holdout(

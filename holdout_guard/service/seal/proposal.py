@@ -134,7 +134,10 @@ class ProposalBuilder:
 
     @cached_property
     def fingerprints(self) -> DataFingerprints:
-        return fingerprints_of(self.name, self.given.columns.target, self.given.rows)
+        given = self.given
+        return fingerprints_of(
+            self.name, given.columns.target, given.rows, lambda: given.fingerprints
+        )
 
     @cached_property
     def committed(self) -> list[CommittedSplit]:
