@@ -154,7 +154,7 @@ def split_hint(features: Any) -> Message | None:
     rows = spread(view.rows, _ROWS_PROBED) if names else []
     positions = range(len(names))
     if containers.is_pandas_frame(features):  # Converting whole columns first would be slow.
-        probed = view_of(features.take(rows)).columns(positions)
+        probed = view_of(containers.take(features, np.array(rows, np.intp))).columns(positions)
     else:
         probed = (column[rows] for column in view.columns(positions))
     for name, values in zip(names, probed, strict=True):

@@ -12,7 +12,7 @@ import holdout_guard as hg
 from holdout_guard.data import fingerprints
 from holdout_guard.data.dataset import RowSet
 from holdout_guard.data.files import delimited, texts
-from holdout_guard.data.sources import long_texts, serialization
+from holdout_guard.data.sources import containers, long_texts, serialization
 from holdout_guard.service import column_chunks
 
 ODD = ["", None, "7", "1.50", "NA", "2024-01-31", "é" * 300, "1" * 300, "same" * 90, "same" * 90]
@@ -53,6 +53,19 @@ def test_pieces_add_up_to_plain_messagepack(count):
     np.save(saved := io.BytesIO(), np.ascontiguousarray(array))
     plain = {"a": ["list", cells], "b": ["ndarray", ["npy", saved.getvalue()]]}
     assert serialization.pack({"a": cells, "b": array}) == msgspec.msgpack.encode(plain)
+
+
+@pytest.mark.parametrize("rows", [[], [5], [0, 1, 2], [650, 3, 3, 120, -1], list(range(0, 700, 7))])
+def test_rows_of_much_text_are_taken_as_pandas_takes_them(rows, monkeypatch):
+    kinds = pd.Categorical(["a", "b"] * 350)
+    frame = pd.DataFrame({"text": pd.Series(documents(), dtype="string"), "kind": kinds, "n": 1})
+    monkeypatch.setattr(containers, "_STRETCH", 64)
+    monkeypatch.setattr(containers, "_MUCH_TEXT_BYTES", 0)
+    for data in (frame, frame.text, frame.set_index(["kind", "n"])):
+        taken = containers.take(data, np.array(rows, np.intp))
+        packed = serialization.pack({"X": taken})
+        assert packed == serialization.pack({"X": data.take(rows)})
+        assert serialization.unpack(packed)["X"].equals(taken)
 
 
 def test_a_file_of_many_blocks_gives_the_rows_of_a_small_one(monkeypatch):

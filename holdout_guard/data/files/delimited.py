@@ -244,6 +244,7 @@ def _parsed(content: bytes, dialect: _Dialect, width: int) -> list[Texts]:
             delimiter=dialect.separator, quote_char=dialect.quoted and '"', newlines_in_values=True
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
+        memory_pool=pa.system_memory_pool(),  # The default pool would keep the blocks' memory.
     )
     if len(content) <= _BLOCK_BYTES:
         return [column.combine_chunks() for column in reader.read_all().columns]
@@ -251,7 +252,6 @@ def _parsed(content: bytes, dialect: _Dialect, width: int) -> list[Texts]:
     for block in reader:
         for column, cells in zip(columns, block.columns, strict=True):
             column.add(cells)
-        pa.default_memory_pool().release_unused()
     return [column.finish() for column in columns]
 
 

@@ -17,6 +17,7 @@ from scipy import sparse
 from holdout_guard.errors import BadInput
 
 _FEW_ROWS, _MANY_COLUMNS = 10_000, 8
+_STRETCH, _MUCH_TEXT_BYTES = 4096, 2**25
 
 
 def is_polars(data: Any) -> bool:
@@ -210,12 +211,37 @@ def row_shape(data: Any) -> tuple[Any, ...]:
 def take(data: Any, rows: NDArray[Any]) -> Any:
     """Return a copy of the rows at these positions, in the same kind of container."""
     if is_pandas(data):
-        return data.take(rows)
+        return _take_in_stretches(data, rows) if _has_much_text(data) else data.take(rows)
     if sparse.issparse(data):
         return data.tocsr()[rows].asformat(data.format)
     if isinstance(data, list | tuple):
         return type(data)(data[row] for row in rows.tolist())
     return data[rows]
+
+
+def _has_much_text(data: Any) -> bool:
+    """Return whether a pandas frame or Series has a column of text that is dear to copy."""
+    if len(data) <= _STRETCH:
+        return False
+    frame = data if is_frame(data) else data.to_frame()
+    texts = (at for at, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.StringDtype))
+    return any(frame.iloc[:, at].array.nbytes > _MUCH_TEXT_BYTES for at in texts)
+
+
+def _take_in_stretches(data: Any, rows: NDArray[Any]) -> Any:
+    """Return `data.take(rows)`, for which Arrow would first copy all of a column's chunks."""
+    positions = np.arange(len(data))[rows]
+    ordered, starts = np.sort(positions), range(0, len(data), _STRETCH)
+    stretches = np.split(ordered, np.searchsorted(ordered, starts[1:]))
+    taken = pd.concat(
+        data.iloc[start : start + _STRETCH].take(own - start)
+        for start, own in zip(starts, stretches, strict=True)
+        if len(own) or not (len(ordered) or start)
+    )
+    if (ordered != positions).any():
+        taken = taken.take(np.searchsorted(ordered, positions))
+    taken.index = data.index.take(rows)
+    return taken
 
 
 def copy(data: Any) -> Any:

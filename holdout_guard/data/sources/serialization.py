@@ -27,7 +27,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
-from holdout_guard.data.sources import containers, msgpack_stream
+from holdout_guard.data.sources import containers, long_texts, msgpack_stream
 from holdout_guard.data.sources.msgpack_stream import LongBinary, LongList, Piece
 from holdout_guard.errors import BadInput, LedgerError
 
@@ -319,10 +319,10 @@ def _pack_column(column: Any) -> list[Any]:
         table = pa.Table.from_pandas(column.to_frame("values"), preserve_index=False)
     except (pa.ArrowException, TypeError):
         raise _unstorable(column) from None
-    sink = pa.BufferOutputStream()
+    sink = io.BytesIO()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table.combine_chunks())
-    content = msgpack_stream.binary(memoryview(sink.getvalue()).cast("B"))
+    content = msgpack_stream.binary(sink.getvalue())
     return ["arrow", content, isinstance(dtype, pd.ArrowDtype)]
 
 
@@ -350,7 +350,12 @@ def _unpack_column(packed: list[Any]) -> Any:
                 return pd.Series([np.nan if c is None else c for c in cells], dtype=object)
             storage = storage.removesuffix("_numpy")
             dtype = pd.StringDtype(storage) if nullable else pd.StringDtype(storage, np.nan)
-            return pd.Series(cells, dtype=dtype)
+            texts = np.fromiter(cells, object, len(cells))
+            if not long_texts.are_long_texts(texts):
+                return pd.Series(cells, dtype=dtype)
+            # Arrow would take twice the memory to build them in one piece.
+            parts = (pd.Series(batch, dtype=dtype) for batch in long_texts.batches(texts))
+            return pd.concat(parts, ignore_index=True)
     table = pa.ipc.open_stream(packed[1]).read_all()
     if packed[2]:
         return pd.Series(pd.arrays.ArrowExtensionArray(table.column(0)))

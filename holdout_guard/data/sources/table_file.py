@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from holdout_guard.data.files import texts
@@ -42,6 +43,7 @@ class TableFileSource(TableSource):
         frame, self._file_text = _frame_of(
             table, self._roles, request.text_columns, request.freeform
         )
+        pa.default_memory_pool().release_unused()  # Typing the columns made copies of them.
         super().__init__(frame)
 
     @classmethod
