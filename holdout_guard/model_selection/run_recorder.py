@@ -185,6 +185,8 @@ class RunRecorder:
                 pending.metrics_logged.update(point.metrics)
                 self._queue_waiting_steps()
                 self._write_queue_or_warn({})
+                # Counted from the write's end, or a slow ledger would get a commit for each point.
+                pending.steps_due = time.monotonic() + _LONGEST_WAIT
             elif len(pending.steps) == 1:
                 self._register_what_is_left()
 
