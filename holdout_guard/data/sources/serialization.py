@@ -82,6 +82,21 @@ class _DeferredColumn:
         self.packer, self.values = packer, values
 
 
+class _KeptWrites(io.RawIOBase):
+    """A file that keeps each buffer that Arrow writes to it, without copying any."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Piece] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, content: Any) -> int:
+        if len(content):
+            self.pieces.append(memoryview(content).cast("B"))
+        return len(content)
+
+
 def pack(values: Mapping[str, Any]) -> bytearray:
     """Encode named containers as one MessagePack document. Those that are None are left out."""
     packed = bytearray()
@@ -319,10 +334,10 @@ def _pack_column(column: Any) -> list[Any]:
         table = pa.Table.from_pandas(column.to_frame("values"), preserve_index=False)
     except (pa.ArrowException, TypeError):
         raise _unstorable(column) from None
-    sink = io.BytesIO()
+    sink = _KeptWrites()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table.combine_chunks())
-    content = msgpack_stream.binary(sink.getvalue())
+    content = LongBinary(sum(map(len, sink.pieces)), lambda: sink.pieces)
     return ["arrow", content, isinstance(dtype, pd.ArrowDtype)]
 
 
