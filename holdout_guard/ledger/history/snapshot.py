@@ -67,6 +67,8 @@ class History:
     """The latest event of each imported study. `seals` lists such a study too, without rows."""
     watches: dict[str, ev.WatchEnded] = field(default_factory=dict)
     """How the last watch of each study ended, if any ever ended in doubt."""
+    watched_at: dict[str, str] = field(default_factory=dict)
+    """When each of those watches ended."""
     cache: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
     """What `exposure.views` has worked out for this snapshot, by holdout id."""
 
@@ -223,6 +225,7 @@ class _Builder:
                 history.row_scores[event.cache_key] = (*earlier, event.scores)
             case ev.WatchEnded():
                 self._set(watches=history.watches | {study: event})
+                self._set(watched_at=history.watched_at | {study: entry.at})
             case ev.Chosen():
                 self._add_choice(entry, event)
             case ev.TokenAdded():

@@ -41,16 +41,31 @@ def committed_view(place: Place) -> RedactedView | None:
         return None
     damage.check(place, has_ledger=False)
     lines = sorted(read_project(place), key=lambda line: line.at or "")
-    latest_seals = {line.study: line for line in lines if line.outline}
+    latest_seals = _latest_seals(lines)
     if not latest_seals:
         return None
     records = _sealing_records(lines, latest_seals)
     empty = RedactedView(who="", limited=False, studies=tuple(latest_seals), blob=_no_blob)
-    for event in witness.missing_events(empty.after(records, NO_RECEIPT).history(), lines):
+    history = empty.after(records, NO_RECEIPT).history()
+    for event in witness.missing_events(history, lines):
         records += _holdout_records(event)
+    records += witness.missing_watches(history, lines)
     records.sort(key=lambda record: (isinstance(record.event, ev.HoldoutEvent), record.at))
     numbered = [record._replace(seq=seq) for seq, record in enumerate(records, start=1)]
     return empty.after(numbered, NO_RECEIPT)
+
+
+def _latest_seals(lines: list[WitnessLine]) -> dict[str, WitnessLine]:
+    """Return each study's last line with a split, or with a watched test set that has no rows.
+
+    Such a test set without a look only stands in for one, and so displaces no other.
+    """
+    viewed = {line.holdout for line in lines if line.looks}
+    latest: dict[str, WitnessLine] = {}
+    for line in lines:
+        if line.outline or (line.unlisted and (line.holdout in viewed or line.study not in latest)):
+            latest[line.study] = line
+    return latest
 
 
 def _sealing_records(
@@ -60,12 +75,14 @@ def _sealing_records(
     records = []
     for line in lines:
         seal = latest_seals.get(line.study)
-        if seal is None or seal.outline is None:
+        if seal is None:
             continue
         event: ev.Event
-        if line is seal:
+        if line is seal and seal.outline:
             event = _sealed(line, seal.outline)
-        elif line.kind == HOLDOUT_ADDED and line.at and line.at >= (seal.at or ""):
+        elif line is seal and seal.unlisted:
+            event = seal.unlisted
+        elif line.kind == HOLDOUT_ADDED and seal.outline and line.at and line.at >= (seal.at or ""):
             policy = line.policy or PolicySpec()
             spec = HoldoutSpec(line.holdout, line.name, "fresh", policy, line.size, line.rows)
             event = ev.HoldoutAdded(spec, seal.outline.split.lineage, "", _no_rows(line, line.size))

@@ -8,6 +8,8 @@ from holdout_guard.ledger.history import History
 from holdout_guard.ledger.policy import PolicyRequest
 from holdout_guard.ledger.records import Model, Scores, Use
 from holdout_guard.ledger.storage.origin import library_versions
+from holdout_guard.ledger.storage.witness import missing_watches
+from holdout_guard.ledger.storage.witness.log import read_project
 from holdout_guard.metrics.tasks import task_of
 from holdout_guard.service.backend import Command, LookRequest
 from holdout_guard.service.looks import LookRecorder, RecordedLook, record_look
@@ -163,12 +165,18 @@ class RecordOutcome(Command[None], frozen=True):
     test: ev.SetLooks | None
 
     def handle(self, study: SealedStudy) -> None:
+        # The last watch may have been another clone's, of which only the witness file knows.
+        history = study.ledger.history()
+        pulled = missing_watches(history, read_project(study.ledger.place))
+        before = history.after(pulled).watches.get(study.name, ev.WatchEnded())
+        # Only a known test set settles which one it is.
+        is_unsettled = before.sets and not self.outcome.sets and not self.test
+        outcome = before if is_unsettled else self.outcome
         with study.write() as writer:
             history = writer.history()
-            before = history.watches.get(study.name, ev.WatchEnded())
-            if self.outcome == before or (before.sets and not self.outcome.sets and not self.test):
-                return  # Only a known test set settles which one it is.
-            writer.append(self.outcome)
+            if outcome == before == history.watches.get(study.name, ev.WatchEnded()):
+                return
+            writer.append(outcome)
             if self.test:
                 # A test set that is added later often has as many rows as the validation set.
                 alike = [
@@ -179,7 +187,8 @@ class RecordOutcome(Command[None], frozen=True):
                 ]
                 named = [each for each in alike if each.name == self.test.name]
                 listed = min((each.looks for each in named or alike), default=0)
-                missing = listed - study.view("test", history).views.looks
+                writer.record_witnessed_looks()
+                missing = listed - study.view("test", writer.history()).views.looks
                 if missing > 0:
                     reason = "a watch saw these looks before it knew the test set"
                     request = LookRequest("declared", "watch", reason, count=missing)

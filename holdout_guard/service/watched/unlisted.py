@@ -16,6 +16,7 @@ from holdout_guard.ledger.history import History
 from holdout_guard.ledger.policy import Counted, Refusal
 from holdout_guard.ledger.records import HoldoutSpec, Model, PolicySpec, Tracker
 from holdout_guard.ledger.storage.store import Ledger
+from holdout_guard.ledger.storage.witness.log import read_project
 from holdout_guard.ledger.storage.writer import writing
 from holdout_guard.metrics.predictions import Predictions, RowPredictions
 from holdout_guard.service.backend import LookRequest, ModelPredictions
@@ -38,7 +39,8 @@ class UnlistedStudy:
                     continue  # Another process took the name meanwhile.
                 event = history.imports.get(own)
                 if event is None or event.test_set.fingerprint != fingerprint:
-                    writer.append(event := _new_study(name, fingerprint))
+                    event = _committed_study(ledger, history, fingerprint)
+                    writer.append(event := event or _new_study(name, fingerprint))
             self.study = SealedStudy(ledger, own, event.as_seal())
             return
 
@@ -74,6 +76,13 @@ def _name_for(history: History, name: str, fingerprint: str) -> str:
         if is_free or (known and known.test_set.fingerprint == fingerprint):
             break
     return own
+
+
+def _committed_study(ledger: Ledger, history: History, fingerprint: str) -> ev.Imported | None:
+    """Return another clone's study of this test set. With its ids, that clone's looks count."""
+    known = (line.unlisted for line in read_project(ledger.place) if line.unlisted)
+    new = (each for each in known if each.test_set.id not in history.holdouts)
+    return next((each for each in new if each.test_set.fingerprint == fingerprint), None)
 
 
 def _new_study(name: str, fingerprint: str) -> ev.Imported:

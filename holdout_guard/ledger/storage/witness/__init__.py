@@ -20,6 +20,7 @@ from holdout_guard.ledger.storage.witness.pulling import (
     context_lines,
     missing_events,
     missing_lines,
+    missing_watches,
 )
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "lines_in",
     "missing_events",
     "missing_lines",
+    "missing_watches",
     "place_hash",
     "place_of",
     "publish",

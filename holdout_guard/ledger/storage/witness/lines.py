@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from msgspec import field
 
+from holdout_guard.ledger.events import Imported, WatchEnded
 from holdout_guard.ledger.records import Columns, DataFingerprints, PolicySpec, Record, Split
 
 FORMAT = 2
@@ -19,6 +20,8 @@ CLOSED = "closed"
 REFITTED = "refitted"
 REFIT_FAILED = "refit-failed"
 ARCHIVED = "archived"
+WATCH_ENDED = "watch-ended"
+UNLISTED_STUDY = "unlisted-study"
 
 
 class RowHashFile(Record, frozen=True, omit_defaults=True):
@@ -90,6 +93,10 @@ class WitnessLine(Record, frozen=True, omit_defaults=True):
     """How many rows the holdout has in common with the holdout `other`. None if unknown."""
     undoes: int = 0
     """The event number of a refit that failed."""
+    watch: WatchEnded | None = None
+    """Why a watch could not count the study's looks or, without a doubt, that a later one could."""
+    unlisted: Imported | None = None
+    """A study that a watch made without rows, which therefore has no split."""
 
     pulled_to: str = ""
     """In the user's file: a hash of the place of the ledger whose project pulled this line."""
@@ -106,6 +113,10 @@ class WitnessLine(Record, frozen=True, omit_defaults=True):
             return *about, self.study, self.outline.row_hashes and self.outline.row_hashes.name
         if self.row_hashes:
             return *about, self.row_hashes.name
+        if self.watch:
+            return self.format, self.kind, self.hash  # It is about the study, on any split.
+        if self.unlisted:
+            return *about, self.study
         if self.kind == ROWS_SHARED:
             return *about, self.other, self.shared_rows
         return *about, self.hash

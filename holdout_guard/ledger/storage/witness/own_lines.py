@@ -20,6 +20,8 @@ OTHER_EVENTS = (
     ev.Refitted,
     ev.RefitFailed,
     ev.Archived,
+    ev.WatchEnded,
+    ev.Imported,
 )
 """The events that get lines, apart from seals, looks and scores."""
 
@@ -114,6 +116,10 @@ class LineMaker:
                 yield self._study_line(record, lines.REFIT_FAILED, undoes=event.refit)
             case ev.Archived():
                 yield self._study_line(record, lines.ARCHIVED)
+            case ev.WatchEnded():
+                yield self._study_line(record, lines.WATCH_ENDED, watch=event)
+            case ev.Imported() if event.test_set.watched:
+                yield self._line(record, lines.UNLISTED_STUDY, event.test_set.id, unlisted=event)
 
     def _was_pulled(self, holdout: str, via: str) -> bool:
         """Return whether another clone has already told of such an exposure of this holdout."""

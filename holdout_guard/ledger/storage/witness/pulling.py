@@ -33,6 +33,22 @@ def missing_events(
     return events
 
 
+def missing_watches(history: History, lines: list[WitnessLine]) -> list[ev.LogRecord]:
+    """Return how other ledgers' watches of this one's studies ended, if after its own last one."""
+    later = [
+        line
+        for line in lines
+        if line.watch and line.ledger != history.ledger and not line.from_other_project
+        if line.study in history.seals and history.seals[line.study][-1].split.holdouts[0].watched
+        if (line.at or "") > history.watched_at.get(line.study, "")
+    ]
+    return [
+        ev.LogRecord(0, line.at or "", line.study, None, Origin("", ""), line.watch, "")
+        for line in sorted(later, key=lambda line: line.at or "")
+        if line.watch
+    ]
+
+
 def missing_lines(history: History, lines: list[WitnessLine]) -> list[WitnessLine]:
     """Return the lines about the ledger's holdouts whose events it lacks, in the files' order."""
     found = {id(line) for _, matched in _matches(history, lines) for line, _ in matched}
@@ -69,6 +85,8 @@ def _matches(
     history: History, lines: list[WitnessLine], overlaps: Iterable[Overlap] = ()
 ) -> Iterator[tuple[HoldoutState, list[tuple[WitnessLine, Relevance]]]]:
     """Yield each holdout with its lines: the exposures that the ledger lacks, and the rules."""
+    if not lines:
+        return
     states = history.holdouts.values()
     own_looks = {look.hash for state in states for look in state.looks}
     own_times = {each.at for state in states for each in state.other_exposures}
