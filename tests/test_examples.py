@@ -12,8 +12,8 @@ import holdout_guard as hg
 from tests.cases import findings, people, quietly, standing
 
 DOCS = Path(__file__).parent.parent / "docs"
-TUTORIAL = (DOCS / "tutorial.md").read_text(encoding="utf-8")
-_, *SECTIONS = re.split(r"^## ", (DOCS / "recipes.md").read_text(encoding="utf-8"), flags=re.M)
+TUTORIAL = (DOCS / "tutorials/table.md").read_text(encoding="utf-8")
+_, *SECTIONS = re.split(r"^## ", (DOCS / "how-to/tune.md").read_text(encoding="utf-8"), flags=re.M)
 RECIPES = {section.partition("\n")[0]: section for section in SECTIONS}
 LIBRARIES = {
     "Optuna": "optuna",

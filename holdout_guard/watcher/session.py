@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 
 STOPPED = "Holdout Guard stopped this call, since it enforces a policy."
 """A note on every error that the watch raises into the script."""
-_RECIPE = 'To count a loop that cannot be seen, follow "Any other loop" in docs/watching.md.'
+_RECIPE = (
+    'To count a loop that cannot be seen, follow "Any other loop" in docs/reference/watching.md.'
+)
 _open: list["_Watch"] = []
 
 

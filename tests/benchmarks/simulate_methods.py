@@ -1,4 +1,4 @@
-"""Print the figures of docs/methods.md as Markdown tables, and exit 1 if a goal is missed.
+"""Print the tables of docs/explanation/statistics.md, and exit 1 if a goal is missed.
 
 Run as `python -m tests.benchmarks.simulate_methods [PART ...]`.
 """

@@ -1,4 +1,4 @@
-"""The examples of docs/comparing.md, each run twice from the top."""
+"""The examples of docs/how-to/compare-models.md, each run twice from the top."""
 
 import re
 import shutil
@@ -10,7 +10,7 @@ from sklearn.metrics import root_mean_squared_error
 
 from tests.cases import standing
 
-PAGE = (Path(__file__).parents[2] / "docs" / "comparing.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/how-to/compare-models.md").read_text(encoding="utf-8")
 BANK, WEIGHTED = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
 
 

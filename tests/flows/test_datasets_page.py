@@ -1,4 +1,4 @@
-"""The examples of docs/datasets.md, each run twice from the top."""
+"""The examples of docs/reference/data-sets.md, each run twice from the top."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ import pytest
 
 import holdout_guard as hg
 
-PAGE = (Path(__file__).parents[2] / "docs" / "datasets.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/data-sets.md").read_text(encoding="utf-8")
 FOLDER, HUGGING_FACE = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.M)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.processes import run_python
 
-PAGE = (Path(__file__).parents[2] / "docs/git.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/how-to/team-on-git.md").read_text(encoding="utf-8")
 FAILURES = ("HoldoutSpent", "FAIL")
 """A command whose output on the page starts with one of these is expected to fail."""
 

@@ -1,4 +1,4 @@
-"""The examples of docs/networks.md run twice with one look, and agree with a computation here."""
+"""The examples on networks run twice with one look, and agree with a computation here."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:::lightning",
     "error::holdout_guard.GuardWarning",
 )
-PAGE = (Path(__file__).parents[2] / "docs" / "networks.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/tutorials/images.md").read_text(encoding="utf-8")
 SECTIONS = {each.partition("\n")[0]: each for each in re.split(r"^## ", PAGE, flags=re.M)}
 
 

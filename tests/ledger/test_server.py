@@ -15,7 +15,7 @@ import holdout_guard as hg
 from tests.cases import fitted, quietly, seal, tree
 from tests.stores import TABLES, Store, in_new_schema
 
-MANUAL = Path(__file__).parents[2] / "docs/teams.md"
+MANUAL = Path(__file__).parents[2] / "docs/how-to/postgresql.md"
 PASSWORD = "hunter2-horse"
 
 

@@ -19,7 +19,7 @@ import holdout_guard as hg
 from holdout_guard.metrics.custom import CustomMetric
 from tests.cases import findings, fitted, people, quietly, seal, standing, tree
 
-PAGE = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/metrics.md").read_text(encoding="utf-8")
 EXAMPLES = {
     section.partition("\n")[0]: found[1]
     for section in re.split(r"^## ", PAGE, flags=re.M)

@@ -176,7 +176,7 @@ def test_lm_eval_runs_all_of_its_tasks_or_none(lm_evaluate, calls):
 
 def test_the_tutorial_prints_what_it_says(capsys):
     pytest.importorskip("inspect_ai")
-    page = (Path(__file__).parents[2] / "docs/prompt-tutorial.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/tutorials/prompt.md").read_text(encoding="utf-8")
     code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     exec(code, {})
     assert f"# {capsys.readouterr().out.splitlines()[-1]}" == code.splitlines()[-1]

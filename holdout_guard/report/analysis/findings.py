@@ -1,7 +1,8 @@
 """The problems that a report names, each with a stable code, its evidence and a remedy.
 
 To add one, write a function under `@_about_holdout` or `@_about_study` that returns the message or
-None, and give it a row in docs/findings.md. Within a severity, reports keep the order of this file.
+None, and give it a row in docs/reference/findings.md. Within a severity, reports keep the order of
+this file.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Speed as ratios in one run, printed as the table of docs/performance.md. Needs the extra `test`.
+"""Print the ratios of docs/reference/performance.md, from one run. Needs the extra `test`.
 
 python -m tests.benchmarks.speed [PART ...]
 """
