@@ -19,11 +19,13 @@ from holdout_guard.errors import (
 )
 
 if TYPE_CHECKING:
-    from holdout_guard.holdout import Holdout, Result
+    from holdout_guard.holdout import Holdout
     from holdout_guard.metrics.definition import Metric
     from holdout_guard.report.views.export import Report
+    from holdout_guard.result import Result
     from holdout_guard.run import Run
-    from holdout_guard.study import Study, load, seal
+    from holdout_guard.sealing import load, seal
+    from holdout_guard.study import Study
     from holdout_guard.watcher.session import watch
 
 __version__ = "0.3.0"
@@ -53,11 +55,11 @@ _MODULES = {
     "Holdout": "holdout",
     "Metric": "metrics.definition",
     "Report": "report.views.export",
-    "Result": "holdout",
+    "Result": "result",
     "Run": "run",
     "Study": "study",
-    "load": "study",
-    "seal": "study",
+    "load": "sealing",
+    "seal": "sealing",
     "watch": "watcher.session",
 }
 

@@ -1,9 +1,8 @@
-"""`Holdout`, the ways to look at sealed rows, and `Result`, what a look shows."""
+"""`Holdout`, with every way to look at sealed rows."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Real
 from os import PathLike
 from typing import Any, Literal, Self
@@ -26,14 +25,11 @@ from holdout_guard.integrations.model_predictions import PredictionsBuilder
 from holdout_guard.integrations.models import settle_task
 from holdout_guard.ledger.artifacts import artifact_at
 from holdout_guard.ledger.records import Scores
-from holdout_guard.ledger.stamp import headline
 from holdout_guard.metrics.analysis.slices import checked_columns
 from holdout_guard.metrics.builtin import check_range
 from holdout_guard.metrics.definition import Metric
 from holdout_guard.model_selection.run_recorder import Session
-from holdout_guard.report.analysis.sentences import LIMITED
-from holdout_guard.report.model import slices
-from holdout_guard.report.model.confusion import Confusion, confusion_of, undefined
+from holdout_guard.result import Result, result_of
 from holdout_guard.run import Run, reference_to
 from holdout_guard.service import commands
 from holdout_guard.service.backend import (
@@ -47,50 +43,10 @@ from holdout_guard.service.backend import (
     OpenedRows,
 )
 from holdout_guard.service.recording import declarations
-from holdout_guard.text import counted, number
+from holdout_guard.text import counted
 
 Metrics = Mapping[str, MetricFunction | Metric] | Sequence[str | Metric | Any] | None
 _REASON = Argument("reason")
-_ANSWERS = {
-    True: "Improved: this is your best so far",
-    False: "Not improved: this does not beat your best by more than the step",
-}
-
-
-@dataclass(frozen=True, repr=False)
-class Result:
-    """The scores of a look or a replay, with the holdout's current stamp."""
-
-    score: float | None
-    """The study's primary metric. None on a ladder, until it is closed."""
-    metrics: dict[str, float]
-    interval: tuple[float, float] | None
-    """Two-sided, 95%. None for self-reported scores, and where the rows cannot give one."""
-    confusion: Confusion | None
-    replay: bool
-    stamp: str
-    slices: list[dict[str, Any]] = field(default_factory=list)
-    """For each value in the columns `by`: by, value, rows, score, interval and flagged."""
-    _headline: str = field(default="", compare=False)
-    _notes: tuple[str, ...] = field(default=(), compare=False)
-    improved: bool | None = field(default=None, kw_only=True)
-    """On a ladder, whether the look beat its author's best by more than the step. Else None."""
-    tags: dict[str, str] = field(default_factory=dict, compare=False, kw_only=True)
-    """The stamp, its count and the ledger's receipt, for another tracker or a model card."""
-    repeats: int = field(default=1, kw_only=True)
-    """The number of seeds or samples, of whose scores `score` and `metrics` are the mean."""
-    std: float | None = field(default=None, kw_only=True)
-    """The repeats' sample standard deviation. None for one model, and if a server withholds it."""
-
-    def __repr__(self) -> str:
-        return " ".join((f"{self._headline}.", self.stamp, *self._notes))
-
-    def _repr_html_(self) -> str:
-        from holdout_guard.report.formats.html import result_card  # Only notebooks need Jinja.
-
-        replay = ["A replay: it cost no look."] if self.replay else []
-        metrics = ", ".join(f"{name} {number(value)}" for name, value in self.metrics.items())
-        return result_card(self._headline, self.stamp, (*replay, *self._notes), metrics)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +112,7 @@ class Holdout:
                 limited=summary.limited and not state.is_disclosed,
             )
             sliced_by = dict.fromkeys(each.by for each in outcome.scores.slices)
-            results.append(_result_of(outcome, tuple(sliced_by)))
+            results.append(result_of(outcome, tuple(sliced_by)))
         return results
 
     def evaluate(
@@ -317,7 +273,7 @@ class Holdout:
         """Return the rows without their labels. This is recorded, but it is not a look."""
         return self._backend.execute(commands.ReadFeatures(self.name)).native_features()
 
-    def open(self, *, reason: str) -> "Opened":
+    def open(self, *, reason: str) -> "OpenedHoldout":
         """Hand out the rows with their labels. That is always a look, and never a replay.
 
         Returns:
@@ -334,7 +290,7 @@ class Holdout:
             commands.OpenHoldout(self.name, LookRequest("opened", "open", why, run))
         )
         _warn_of_reuse(opened.holdout)
-        return Opened(self, why, opened)
+        return OpenedHoldout(self, why, opened)
 
     def close(self, *, reason: str) -> ClosedHoldout:
         """Retire the holdout, and hand out its rows for error analysis.
@@ -440,10 +396,10 @@ class Holdout:
         outcome = self._backend.execute(commands.TakeLook(self.name, request))
         if not outcome.replay and request.completes is None:
             _warn_of_reuse(outcome.holdout)
-        return _result_of(outcome, request.by)
+        return result_of(outcome, request.by)
 
 
-class Opened:
+class OpenedHoldout:
     """A holdout's rows with their labels.
 
     The first call to `score` or `log` is part of the look that opened them. Each further one
@@ -513,37 +469,3 @@ def _warn_of_reuse(holdout: HoldoutStatus) -> None:
     """Warn with the stamp, if the holdout has now shown scores more than once."""
     if holdout.looks > 1 and not holdout.hides_scores:
         warn(holdout.stamp)
-
-
-def _result_of(outcome: LookOutcome, by: tuple[str, ...]) -> Result:
-    """Turn a look's outcome into the user's `Result`, with the slices by the columns `by`."""
-    rules, scores = outcome.rules, outcome.scores
-    confusion = confusion_of(scores, rules.positive)
-    notes = [LIMITED] if outcome.limited and scores.metrics else []
-    hidden = outcome.improved is not None and not scores.metrics
-    if zeros := undefined(confusion):
-        notes.append(f"Undefined (0/0), and given as 0: {', '.join(zeros)}.")
-    if (baseline := scores.baseline) and baseline.name:
-        notes.append(f"Baseline ({baseline.name}): {number(baseline.score)}.")
-    asked = slices.as_dicts([each for column in by for each in scores.slices if each.by == column])
-    if asked:
-        notes.append(slices.flagged(asked))
-    return Result(
-        None if hidden else float(scores.metrics.get(rules.metric, math.nan)),
-        {name: float(value) for name, value in scores.metrics.items()},
-        (scores.interval.low, scores.interval.high) if scores.interval else None,
-        confusion,
-        outcome.replay,
-        outcome.holdout.stamp,
-        asked,
-        _ANSWERS[bool(outcome.improved)] if hidden else headline(rules, scores),
-        tuple(notes),
-        improved=outcome.improved,
-        repeats=scores.repeats,
-        std=scores.std,
-        tags={
-            "holdout_guard.stamp": outcome.holdout.stamp,
-            "holdout_guard.looks": str(outcome.total_looks),
-            "holdout_guard.receipt": outcome.receipt,
-        },
-    )

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-_PRELOADED = ["holdout_guard.study", "holdout_guard.cli", "sklearn.linear_model", "sklearn.tree"]
+_PRELOADED = ["holdout_guard.sealing", "holdout_guard.cli", "sklearn.linear_model", "sklearn.tree"]
 
 if sys.platform == "linux":
     _CONTEXT = multiprocessing.get_context("forkserver")

@@ -30,8 +30,9 @@ if TYPE_CHECKING:
     from holdout_guard.data.files.options import Options
     from holdout_guard.data.files.table import FileTable
     from holdout_guard.data.predictions import PredictionsFile
-    from holdout_guard.holdout import Holdout, Result
+    from holdout_guard.holdout import Holdout
     from holdout_guard.integrations.model_predictions import PredictionsBuilder
+    from holdout_guard.result import Result
     from holdout_guard.service.backend import ModelPredictions
 
 
@@ -508,6 +509,3 @@ def _costs(given: Sequence[str], label: Callable[[str], Any]) -> dict[Any, float
             if found.setdefault(cell, amount) != amount:
                 raise BadInput(f"--costs gives two costs for {name}. Leave one out.")
     return found or None
-
-
-COMMANDS = (seal, add, features, score, submit)

@@ -47,7 +47,7 @@ def _story(ledger: Any) -> None:
     from sklearn.preprocessing import StandardScaler
     from sklearn.tree import DecisionTreeClassifier
 
-    from holdout_guard.study import seal
+    from holdout_guard.sealing import seal
 
     _print_heading("1. Seal a test set and a reserve. Only the training rows are handed out.")
     cancer = load_breast_cancer(as_frame=True)

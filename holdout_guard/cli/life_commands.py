@@ -98,6 +98,3 @@ def purge(yes: bool, ledger: str | None) -> None:
     planned.carry_out()
     done = "Purged. Copies, backups and files that were written earlier still have them."
     echo(done if planned.listing else "Nothing to purge: current studies need all that is stored.")
-
-
-COMMANDS = (close, archive, purge)

@@ -23,6 +23,42 @@ from holdout_guard.cli import (
 from holdout_guard.cli.options import ledger_option
 from holdout_guard.errors import BadInput, GuardError, GuardWarning, LedgerError, in_terminal
 
+COMMANDS_BY_JOB: dict[str, tuple[click.Command, ...]] = {
+    "Get started": (demo.demo, plan.plan),
+    "Seal data": (data_commands.seal, data_commands.add, data_commands.features),
+    "Choose a model without the test set": (
+        record_commands.log_cv,
+        report_commands.runs,
+        report_commands.show,
+        record_commands.compare,
+        record_commands.choose,
+        record_commands.withdraw,
+    ),
+    "Use the test set": (
+        data_commands.score,
+        record_commands.reuse,
+        record_commands.declare,
+        life_commands.close,
+    ),
+    "Report and audit": (
+        report_commands.status,
+        report_commands.report,
+        verify_commands.verify,
+        verify_commands.key,
+        report_commands.audit,
+        report_commands.check,
+    ),
+    "Count the looks of existing work": (watch.watch, record_commands.import_),
+    "Run a server or a contest": (
+        server_commands.serve,
+        server_commands.token,
+        data_commands.submit,
+        report_commands.board,
+    ),
+    "Maintain the ledger": (report_commands.copy, life_commands.archive, life_commands.purge),
+}
+"""Every command, under its heading in `guard --help` and in the command reference."""
+
 
 def _without_passwords(message: str) -> str:
     """Mask passwords, since an error may quote a database URL that was given in the wrong place."""
@@ -64,7 +100,15 @@ def _plain_warnings(context: click.Context) -> Iterator[None]:
 
 
 class _GuardGroup(click.Group):
-    """Turns the library's errors and warnings into plain messages and exit codes."""
+    """Lists the commands by job, and turns errors and warnings into messages and exit codes."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for job, commands in COMMANDS_BY_JOB.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(f"{each.name:{width}}", each.get_short_help_str(80)) for each in commands]
+                )
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         # On Windows click would expand the * of a metric's pattern, or of a script's argument.
@@ -85,17 +129,7 @@ class _GuardGroup(click.Group):
 
 @click.group(
     cls=_GuardGroup,
-    commands=[
-        *report_commands.COMMANDS,
-        *verify_commands.COMMANDS,
-        demo.demo,
-        plan.plan,
-        *data_commands.COMMANDS,
-        *record_commands.COMMANDS,
-        *life_commands.COMMANDS,
-        *server_commands.COMMANDS,
-        watch.watch,
-    ],
+    commands=[command for commands in COMMANDS_BY_JOB.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="guard", message="%(prog)s %(version)s")

@@ -290,6 +290,3 @@ def _fold_scores(given: Sequence[str]) -> list[float]:
                 f"The score {word!r} is not a number. Write one for each fold, as in 0.81 0.79."
             ) from None
     return scores
-
-
-COMMANDS = (log_cv, compare, choose, withdraw, reuse, declare, import_)

@@ -388,6 +388,3 @@ def copy(destination: str, no_data: bool, ledger: str | None) -> None:
     if done.witness:
         echo(printable(f"Its witness file: {done.witness}"))
     echo(f"Receipt: {done.receipt}")
-
-
-COMMANDS = (report, status, runs, show, board, audit, check, copy)

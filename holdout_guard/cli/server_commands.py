@@ -142,6 +142,3 @@ def revoke(name: str, ledger: str | None) -> None:
 
 def _used_of_quota(used: int, most: int | None) -> str:
     return str(used) if most is None else f"{used} of {most}"
-
-
-COMMANDS = (serve, token)

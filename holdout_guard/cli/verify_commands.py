@@ -149,6 +149,3 @@ def key(format_: str, ledger: str | None) -> None:
         notes.append(f"Public key, to commit: {public_file}")
     notes += [f"The project also lists: {each}" for each in others]
     click.echo("\n".join(map(printable, notes)), err=True)
-
-
-COMMANDS = (verify, key)

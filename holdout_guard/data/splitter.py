@@ -103,18 +103,6 @@ class Splitter:
         }
         return " ".join([*(kind for kind, on in kinds.items() if on), f"{self.n_splits}-fold"])
 
-    def with_groups(self, X: Any, y: Any, groups: Any) -> "Splitter":
-        """Return a splitter for these rows that uses `groups` in place of the study's groups."""
-        values = containers.as_array(groups)
-        if values.shape != (containers.length(X),):
-            raise BadInput(
-                f"X has {containers.length(X)} rows, but groups the shape {values.shape}."
-            )
-        structure = replace(self._structure, clusters=None, only_duplicates=False).of(X, y)
-        return Splitter(
-            replace(structure, clusters=pd.factorize(values)[0]), self.n_splits, self._seed
-        )
-
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.n_splits
 
@@ -196,3 +184,14 @@ class Splitter:
                 f"{self.n_splits} folds need as many {'groups' if grouped else 'rows'}, and the "
                 f"training rows have {have}, too few. Ask for fewer folds."
             )
+
+
+def with_groups(splitter: Splitter, X: Any, y: Any, groups: Any) -> Splitter:
+    """Return a splitter for these rows that uses `groups` in place of the study's groups."""
+    values = containers.as_array(groups)
+    if values.shape != (containers.length(X),):
+        raise BadInput(f"X has {containers.length(X)} rows, but groups the shape {values.shape}.")
+    structure = replace(splitter._structure, clusters=None, only_duplicates=False).of(X, y)
+    return Splitter(
+        replace(structure, clusters=pd.factorize(values)[0]), splitter.n_splits, splitter._seed
+    )

@@ -18,7 +18,7 @@ from holdout_guard.data.dataset import RowSet
 from holdout_guard.data.fingerprints import row_fingerprints
 from holdout_guard.data.lookup import under_known_names
 from holdout_guard.data.sources import containers
-from holdout_guard.data.splitter import Fold, Splitter
+from holdout_guard.data.splitter import Fold, Splitter, with_groups
 from holdout_guard.errors import BadInput, LeakError, warn
 from holdout_guard.integrations import model_inputs, models, pipelines
 from holdout_guard.ledger import events as ev
@@ -139,7 +139,7 @@ class CrossValidationPlan:
                 else containers.take(train.groups, positions)
             )
         elif groups is not None and isinstance(cv, Splitter):
-            cv = cv.with_groups(X, y, groups)
+            cv = with_groups(cv, X, y, groups)
         folds = cv_folds.folds_from(cv, X, y, groups)
         if structure:
             cv_folds.warn_if_leaky(folds, structure)

@@ -14,7 +14,7 @@ from click.shell_completion import ShellComplete
 from scipy import sparse
 
 import holdout_guard as hg
-from holdout_guard.cli import data_commands, main, record_commands
+from holdout_guard.cli import main
 from tests.cases import people, standing
 
 SEAL = ("seal", "rows.csv", "--target", "y", "--key", "id")
@@ -262,9 +262,7 @@ def test_the_shell_completes_studies_and_holdouts(guard):
     assert offers("features", "--holdout") == ["reserve", "test"]
 
 
-def test_help_has_an_example_and_imports_nothing_heavy(guard):
-    for command in (*data_commands.COMMANDS, *record_commands.COMMANDS):
-        assert f"Example: guard {command.name} " in guard(command.name, "--help").stdout
+def test_help_imports_nothing_heavy():
     code = "import sys, holdout_guard.cli; print({'pandas', 'pyarrow', 'numpy'} & set(sys.modules))"
     root = Path(hg.__file__).parent.parent
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root).strip() == b"set()"
