@@ -44,6 +44,8 @@ class Ledger:
         self.is_current = False
         """Whether it is known to have the newest format. Only a write upgrades it."""
         self._folded: dict[str | None, _Folded] = {}
+        self._as_of: dict[int, Ledger] = {}
+        """The object with the cached state for the last `read_as_of`, by that call's `seq`."""
         self._appended: dict[str, ev.LogRecord] = {}
         """The records that this object last wrote, by the hash before each. They save a query."""
 
@@ -84,8 +86,10 @@ class Ledger:
     @contextmanager
     def read_as_of(self, seq: int, lines: list[witness.WitnessLine]) -> Iterator["Reader"]:
         """Read the ledger as it was after the event `seq`, with only these witness lines."""
+        earlier = self._as_of.get(seq) or Ledger(self.place)
+        self._as_of = {seq: earlier}
         with self.database.reading() as sql:
-            yield Reader(Ledger(self.place), sql, lambda _: lines, seq)
+            yield Reader(earlier, sql, lambda _: lines, seq)
 
     @contextmanager
     def read(self) -> Iterator["Reader"]:
