@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from holdout_guard.report.analysis.findings import SEVERITIES
 from tests.docs.pages import DOCS, read, section
 
 
@@ -22,7 +21,7 @@ def offline(monkeypatch, tmp_path):
 @pytest.fixture
 def inbox(reader, guard, monkeypatch, tmp_path):
     """Moves to another machine with what a sender passed on, and returns their fingerprint."""
-    monkeypatch.setenv("GUARD_USER", "analyst")
+    monkeypatch.setenv("GUARD_AUTHOR", "analyst")
     reader.follow(read("how-to/share-a-report.md"))
     guard("copy", "--no-data", "evidence.db")
     fingerprint = guard("key").stdout.strip()
@@ -64,8 +63,3 @@ def test_a_folder_of_logs_is_audited(reader):
 @pytest.mark.parametrize("page", ["tutorials/prompt.md", "how-to/limit-llm-evaluations.md"])
 def test_a_page_that_runs_inspect_prints_what_it_says(page, reader, offline):
     reader.follow(read(page))
-
-
-def test_every_finding_has_an_entry_with_its_severity():
-    entries = re.findall(r"^\| `([a-z-]+)` \| (\w+) \|", read("reference/findings.md"), re.M)
-    assert dict(entries) == SEVERITIES

@@ -267,7 +267,7 @@ def test_the_manuals_recipe_checks_a_report_with_openssl_alone(study, guard, mov
     key = signatures.demanded_key("signer.pub")
     move("report.html", "signer.pub")
     recipe = re.search(
-        r"## With OpenSSL.*?```sh\n(.*?)```", (DOCS / "how-to/verify-a-report.md").read_text(), re.S
+        r"## With OpenSSL.*?```sh\n(.*?)```", (DOCS / "reference/signatures.md").read_text(), re.S
     )
 
     def run():

@@ -1,9 +1,7 @@
 """Inspect and lm-evaluation-harness, run with mock models: watched live, and imported after."""
 
 import json
-import re
 import sys
-from pathlib import Path
 from types import ModuleType
 
 import pytest
@@ -172,15 +170,6 @@ def test_lm_eval_runs_all_of_its_tasks_or_none(lm_evaluate, calls):
         with pytest.raises(hg.HoldoutSpent):
             lm_evaluate("polite", "rude")
     assert (len(calls), hg.load("parity").test.looks) == (12, 1)
-
-
-def test_the_tutorial_prints_what_it_says(capsys):
-    pytest.importorskip("inspect_ai")
-    page = (Path(__file__).parents[2] / "docs/tutorials/prompt.md").read_text(encoding="utf-8")
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    exec(code, {})
-    assert f"# {capsys.readouterr().out.splitlines()[-1]}" == code.splitlines()[-1]
-    assert "tokens 640" in str(hg.load("sums").report())
 
 
 def test_an_inspect_that_cannot_be_watched_is_refused_only_under_a_policy(monkeypatch, capsys):
