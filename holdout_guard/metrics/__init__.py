@@ -4,5 +4,5 @@ Nothing here reads a database.
 
 Start at `metric.py`, the interface of every metric, and at `tasks/base.py`. `builtin/` and
 `custom.py` implement metrics, `uncertainty/` has the confidence intervals, and `analysis/` compares
-scores. docs/explanation/statistics.md gives each method's assumptions and simulated behaviour.
+scores. docs/explanation/statistics.md leads to each method and its simulated behaviour.
 """

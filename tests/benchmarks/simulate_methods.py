@@ -1,4 +1,4 @@
-"""Print the tables of docs/explanation/statistics.md, and exit 1 if a goal is missed.
+"""Print the tables that docs/explanation/statistics.md leads to, and exit 1 if a goal is missed.
 
 Run as `python -m tests.benchmarks.simulate_methods [PART ...]`.
 """

@@ -1,7 +1,7 @@
 """Simulates means over repeats, and studies that choose a checkpoint on one validation set.
 
 Run it with `python -m tests.benchmarks.simulate_networks`.
-docs/explanation/statistics.md quotes the figures.
+docs/explanation/intervals.md and docs/explanation/verdicts.md quote the figures.
 
 A model gives each row a margin, which is positive where it is right: the model's skill, plus the
 row's ease, which all models share, plus noise of its own. So every true accuracy is known.

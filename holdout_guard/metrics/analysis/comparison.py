@@ -28,7 +28,7 @@ from holdout_guard.metrics.uncertainty.resampling import (
 FOLD_DEPENDENCE = 2
 """The variance of a CV score, as a multiple of that of a score on as many new rows.
 
-Folds share their training rows. The factor is empirical. docs/explanation/statistics.md has the
+Folds share their training rows. The factor is empirical. docs/explanation/verdicts.md has the
 false alarm rates.
 """
 
@@ -186,7 +186,7 @@ def _padded_p_value(
     """Return the probability of no gain, given one more row or group on which the model fails.
 
     Without this, a model whose rare and costly failures were not drawn would beat an equal one.
-    docs/explanation/statistics.md lists the failure that is added for each kind of metric.
+    docs/explanation/verdicts.md lists the failure that is added for each kind of metric.
     Return 0 if the metric needs no such allowance.
     """
     rows = len(y_true)

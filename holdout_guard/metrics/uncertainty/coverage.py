@@ -1,7 +1,7 @@
 """Decides when a sample is too small for a 95% confidence interval to cover the true score.
 
 Each check raises `CannotCover`, which `BaseMetric.interval` turns into no interval. The simulations
-in docs/explanation/statistics.md measure the coverage that these thresholds give.
+in docs/explanation/intervals.md measure the coverage that these thresholds give.
 """
 
 import math

@@ -4,7 +4,7 @@ Each metric picks a method.
 
 A bootstrap cannot draw a kind of row that the sample lacks, such as a rare mistake. So several
 methods here are "padded": they add one imagined row or cluster, which pushes outwards the end of
-the interval that is being computed. docs/explanation/statistics.md has the formulas and the
+the interval that is being computed. docs/explanation/intervals.md has the formulas and the
 measured coverage.
 """
 
