@@ -1,6 +1,7 @@
 """The events of which a ledger consists. Their kinds and fields are part of its format."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from msgspec import field
@@ -55,6 +56,11 @@ def _stored_as(kind: str) -> Callable[[_EventClass], _EventClass]:
         return cls
 
     return register
+
+
+def timestamp() -> str:
+    """Return the present time as records have it. Such texts sort in the order of time."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 class LogRecord(NamedTuple):
@@ -477,6 +483,18 @@ class WatchEnded(Event, frozen=True):
     doubt: Literal["test-set-unknown", "no-score-seen"] | None = None
     sets: tuple[SetLooks, ...] = ()
     """The sets that may be the test set."""
+
+
+class ErrorsElsewhere(Event, frozen=True):
+    """The errors that another ledger's report on the study has, as a witness file tells.
+
+    It is never stored, since that ledger may yet withdraw them.
+    """
+
+    messages: dict[str, str]
+    """Each error's message, by the finding's code."""
+    rows: str
+    """The fingerprint of the holdout that leads that report."""
 
 
 @_stored_as("compared")

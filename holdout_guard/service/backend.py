@@ -269,6 +269,8 @@ class Command(Struct, Generic[Answer], frozen=True, eq=False):
 
     CALL: ClassVar[str] = "command"
     """The name under which the audit trail lists a refusal of this command."""
+    CHECKS_FOR_ERRORS: ClassVar[bool] = True
+    """Whether the witness files then get any change in the study's errors."""
 
     def handle(self, study: "SealedStudy") -> Answer:
         """Carry the command out, in the process that holds the ledger."""

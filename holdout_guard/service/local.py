@@ -13,6 +13,7 @@ from holdout_guard.metrics.definition import Metric
 from holdout_guard.service import metric_identity, stored_rows
 from holdout_guard.service.backend import Answer, Backend, Command, MetricFunction
 from holdout_guard.service.commands import TOKEN_ROLES, RecordRoleRefusal
+from holdout_guard.service.recording.error_lines import publish_errors
 from holdout_guard.service.seal import commit
 from holdout_guard.service.sealed_study import SealedStudy
 from holdout_guard.service.training_set import TrainingSet
@@ -100,7 +101,10 @@ class LocalBackend(Backend):
             RecordRoleRefusal(holdout, call).handle(self._study)
             raise role_error(token, call)
         with explaining_lack_of_memory("finish this call", _TRY_AGAIN):
-            return command.handle(self._study)
+            answer = command.handle(self._study)
+        if command.CHECKS_FOR_ERRORS:
+            publish_errors(self._study.ledger)
+        return answer
 
     def warnings(self) -> list[Message]:
         """Return what whoever opens the study must be told.

@@ -1,6 +1,7 @@
-"""What a clone knows of a watch through the committed witness file alone."""
+"""What a clone knows of a watch, and of a study's errors, through the witness file alone."""
 
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.model_selection import train_test_split
 
 import holdout_guard as hg
-from tests.cases import people, tree
+from tests.cases import fitted, people, quietly, seal, tree
 
 FRAME = people()
 X, y = FRAME[["a", "b", "c"]], FRAME.y
@@ -120,3 +121,156 @@ def test_looks_at_a_test_set_without_rows_count_in_every_clone(move_to, guard):
     assert "has had 3 looks" in guard("check", "--max-looks", 1, code=1).output
     move_to("ci")
     assert "has had 3 looks" in guard("check", "--max-looks", 1, code=1).output
+
+
+@pytest.mark.parametrize(("script", "code"), DOUBTS)
+def test_a_doubt_fails_a_clone_that_has_a_ledger_until_it_watches(script, code, move_to, guard):
+    with hg.watch("w"):
+        sound_script()
+    move_to("ana")
+    with hg.watch("w"):
+        sound_script()
+    move_to("ben")
+    with hg.watch("w"):
+        script()
+    move_to("ana")
+    assert f"FAIL warning {code}" in guard("check", code=1).output
+    guard("report", "-o", "doubt.json")
+    with hg.watch("w"):
+        sound_script()
+    guard("check")
+    assert "The report is true" in " ".join(guard("verify", "doubt.json", code=ANY).output.split())
+
+
+def trains_on_all_rows():
+    _, X_test, _, y_test = train_test_split(X, y, random_state=0)
+    tree().fit(X, y).score(X_test, y_test)
+
+
+def keeps_the_best_by_test_score(seeds=(0,)):
+    kept = []
+    for seed in seeds:
+        X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=seed)
+        models = [tree(depth).fit(X_train, y_train) for depth in (1, 4)]
+        kept.append(max(models, key=lambda model: model.score(X_test, y_test)))
+    kept[0].predict(people(40, seed=1)[X.columns])
+
+
+def keeps_the_best_of_an_earlier_split():
+    keeps_the_best_by_test_score(seeds=(0, 1))
+
+
+WATCHED_ERRORS = [
+    (trains_on_all_rows, "trained-on-holdout"),
+    (keeps_the_best_by_test_score, "chosen-on-test"),
+    (keeps_the_best_of_an_earlier_split, "chosen-on-test"),
+]
+
+
+@pytest.mark.parametrize(("script", "code"), WATCHED_ERRORS)
+def test_a_watchs_error_fails_every_clone(script, code, move_to, guard):
+    with hg.watch("w"):
+        script()
+    assert f"FAIL error {code}" in guard("check", code=1).output
+    move_to("ana")
+    assert f"FAIL error {code}: In the ledger of" in guard("check", code=1).output
+    guard("check", "--ignore", code)
+    guard("status")
+    guard("audit")
+    with hg.watch("w"):
+        sound_script()
+    assert f"FAIL error {code}" in guard("check", code=1).output
+    guard("verify")
+
+
+def test_an_error_follows_its_rows_to_a_renamed_script_and_not_to_other_data(move_to, guard):
+    with hg.watch("w"):
+        trains_on_all_rows()
+    move_to("ana")
+    with hg.watch("renamed"):
+        sound_script()
+    assert "FAIL error trained-on-holdout" in guard("check", code=1).output
+    move_to("ben")
+    seal(people(seed=5), "w")
+    guard("check")
+
+
+def test_an_error_ends_in_all_clones_once_one_has_an_estimate_from_other_rows(move_to, guard):
+    with hg.watch("w"):
+        trains_on_all_rows()
+    move_to("ana")
+    with hg.watch("w"):
+        sound_script()
+    guard("report", "-o", "before.json")
+    with hg.watch("w"):
+        X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=1)
+        tree().fit(X_train, y_train).score(X_test, y_test)
+    guard("check")
+    assert "The report is true" in " ".join(guard("verify", "before.json", code=1).output.split())
+    move_to("ci")
+    guard("check")
+
+
+def test_running_a_faulty_script_again_adds_no_line():
+    for _ in range(2):
+        before = WITNESS.exists() and WITNESS.read_text()
+        with hg.watch("w"):
+            trains_on_all_rows()
+    assert WITNESS.read_text() == before
+
+
+def shares_groups():
+    frame = people().assign(shop=lambda rows: rows.id % 10)
+    seal(frame[:400], test_data=frame[400:], groups="shop")
+
+
+def trains_on_the_future():
+    frame = people().assign(day=lambda rows: rows.id % 50)
+    seal(frame[:400], test_data=frame[400:], time="day")
+
+
+def fits_on_sealed_rows():
+    seal().test.evaluate(tree().fit(X, y))
+
+
+def withdraws_the_scored_run():
+    study = seal()
+    run = study.run("leaky")
+    run.cross_validate(tree(3))
+    study.test.evaluate(fitted(study, 3))
+    run.withdraw(reason="a leak")
+    return study
+
+
+def overrules_cross_validation():
+    study = seal(policy="counted")
+    for depth in (1, 4):
+        study.test.evaluate(fitted(study, depth))
+
+
+@pytest.mark.parametrize(
+    ("work", "code"),
+    [
+        (shares_groups, "groups-across-split"),
+        (trains_on_the_future, "future-in-training"),
+        (fits_on_sealed_rows, "trained-on-holdout"),
+        (withdraws_the_scored_run, "estimate-withdrawn"),
+        (overrules_cross_validation, "chosen-on-test"),
+    ],
+)
+def test_a_sealed_studys_error_fails_a_clone(work, code, move_to, guard):
+    with quietly():
+        work()
+    assert f"FAIL error {code}" in guard("check", code=1).output
+    move_to("ci")
+    assert f"FAIL error {code}" in guard("check", code=1).output
+
+
+def test_an_error_that_its_ledger_mends_ends_in_a_clone(move_to, guard):
+    with quietly():
+        study = withdraws_the_scored_run()
+        study.test.allow_reuse(reason="the leak is mended")
+        study.test.evaluate(fitted(study, 1))
+    guard("check")
+    move_to("ci")
+    guard("check")

@@ -69,6 +69,8 @@ class History:
     """How the last watch of each study ended, if any ever ended in doubt."""
     watched_at: dict[str, str] = field(default_factory=dict)
     """When each of those watches ended."""
+    errors_elsewhere: tuple[ev.LogRecord, ...] = ()
+    """The records of all `ErrorsElsewhere` events."""
     cache: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
     """What `exposure.views` has worked out for this snapshot, by holdout id."""
 
@@ -226,6 +228,8 @@ class _Builder:
             case ev.WatchEnded():
                 self._set(watches=history.watches | {study: event})
                 self._set(watched_at=history.watched_at | {study: entry.at})
+            case ev.ErrorsElsewhere():
+                self._set(errors_elsewhere=(*history.errors_elsewhere, entry))
             case ev.Chosen():
                 self._add_choice(entry, event)
             case ev.TokenAdded():

@@ -32,7 +32,7 @@ NO_RECEIPT = "None: this clone has no ledger, so only its witness file was read.
 def committed_view(place: Place) -> RedactedView | None:
     """Return the studies of a project without a ledger, or None if it has one or has no study.
 
-    The view has each study's latest split, its policies and its exposures, but no rows and no runs.
+    The view has each study's latest split, its policies, exposures and errors, but no rows or runs.
 
     Raises:
         LedgerError: The witness file has lost a record.
@@ -49,10 +49,13 @@ def committed_view(place: Place) -> RedactedView | None:
     history = empty.after(records, NO_RECEIPT).history()
     for event in witness.missing_events(history, lines):
         records += _holdout_records(event)
-    records += witness.missing_watches(history, lines)
+    outcomes = witness.missing_outcomes(history, lines)
+    records += [each for each in outcomes if isinstance(each.event, ev.WatchEnded)]
     records.sort(key=lambda record: (isinstance(record.event, ev.HoldoutEvent), record.at))
     numbered = [record._replace(seq=seq) for seq, record in enumerate(records, start=1)]
-    return empty.after(numbered, NO_RECEIPT)
+    # Errors are no events, so they get no number, and the audit trail leaves them out.
+    errors = [each for each in outcomes if isinstance(each.event, ev.ErrorsElsewhere)]
+    return empty.after([*numbered, *errors], NO_RECEIPT)
 
 
 def _latest_seals(lines: list[WitnessLine]) -> dict[str, WitnessLine]:

@@ -43,6 +43,9 @@ class Ledger:
         self.database = Database.at(place)
         self.is_current = False
         """Whether it is known to have the newest format. Only a write upgrades it."""
+        self.unchecked: dict[tuple[str, type[ev.Event]], ev.LogRecord] = {}
+        """The last record of each study and kind that was committed through this object, until the
+        service has checked whether it changed the study's errors."""
         self._folded: dict[str | None, _Folded] = {}
         self._as_of: dict[int, Ledger] = {}
         """The object with the cached state for the last `read_as_of`, by that call's `seq`."""
@@ -140,10 +143,12 @@ class Reader:
         self._hash: str = head[0][1] if head else ""
 
     def history(self) -> History:
-        """Return the history, with the looks that only the witness files know."""
+        """Return the history, with the looks, doubts and errors that only witness files know."""
         history = self._recorded_history()
-        unknown = witness.missing_events(history, self._lines(history))
+        lines = self._lines(history)
+        unknown = witness.missing_events(history, lines)
         entries = [ev.LogRecord(0, "", None, None, Origin("", ""), event, "") for event in unknown]
+        entries += witness.missing_outcomes(history, lines)
         return history.after(entries) if entries else history
 
     def runs(self, study: str) -> RunBook:
@@ -197,6 +202,9 @@ class Reader:
 
     def entries_after(self, seq: int) -> list[ev.LogRecord]:
         return self._entries("seq > :seq", seq=seq) if seq < self._seq else []
+
+    def last_entry(self) -> ev.LogRecord:
+        return self._entries("seq = :seq", seq=self._seq)[0]
 
     def has_entry(self, seq: int, hash_: str) -> bool:
         """Return whether the ledger has an event with this number and this hash."""

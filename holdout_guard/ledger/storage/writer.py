@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 
 from sqlalchemy import Connection, bindparam, delete
@@ -58,6 +57,7 @@ def writing(ledger: Ledger, study: str | None, origin: Origin | None = None) -> 
         yield writer
         lines = writer.witness_lines()
     ledger.is_current = True
+    ledger.unchecked.update({(r.study, type(r.event)): r for r in writer.appended if r.study})
     if lines:
         witness.publish(ledger.place, lines)
 
@@ -111,7 +111,7 @@ class Writer(Reader):
     def append(self, event: ev.Event, run: int | None = None) -> ev.LogRecord:
         """Add an event to the chain. `run` is the id of the run that it belongs to."""
         previous = self._hash
-        seq, at = self._seq + 1, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        seq, at = self._seq + 1, ev.timestamp()
         origin, body = codec.encode(self._origin), codec.encode(event)
         fields = (seq, at, event.KIND, self._study, run, origin, body, previous)
         row = (*fields, codec.row_hash(fields))

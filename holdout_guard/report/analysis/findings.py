@@ -6,7 +6,7 @@ this file.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import get_args
 
 from holdout_guard.ledger.events import FittedOn
@@ -16,6 +16,7 @@ from holdout_guard.ledger.records import CvCheck
 from holdout_guard.ledger.runs import RunRecord
 from holdout_guard.ledger.stamp import changes, kept_to_ladder, resplit_history
 from holdout_guard.report.analysis.choosing import was_chosen_on, wins_cv
+from holdout_guard.report.analysis.other_clones import errors_elsewhere
 from holdout_guard.report.analysis.verdicts import against_baseline, against_cv, unexplained_gain
 from holdout_guard.report.analysis.watches import doubt_message
 from holdout_guard.report.model.confusion import confusion_of, largest_share
@@ -54,8 +55,30 @@ SEVERITIES: dict[str, Severity] = {}
 
 def findings(summary: StudySummary) -> list[Finding]:
     """Run every check, and return the study's findings: errors, then warnings, then notes."""
+    found = _own_findings(summary, SEVERITIES)
+    own_errors = {each.code for each in found if each.severity == "error"}
+    found += [each for each in errors_elsewhere(summary) if each.code not in own_errors]
+    return sorted(found, key=lambda finding: get_args(Severity).index(finding.severity))
+
+
+def errors_for_clones(summary: StudySummary) -> dict[str, str]:
+    """Return the message of each error that a clone cannot work out for itself, by its code.
+
+    That is every error of this ledger's own but `budget-exceeded`: a clone counts the looks, and
+    may know of an allowed reuse that this ledger does not.
+    """
+    codes = [
+        c for c, severity in SEVERITIES.items() if severity == "error" and c != "budget-exceeded"
+    ]
+    found = _own_findings(summary, codes)
+    return {each.code: each.message for each in found if each.severity == "error"}
+
+
+def _own_findings(summary: StudySummary, codes: Iterable[str]) -> list[Finding]:
+    """Run the checks with these codes."""
     found = []
-    for code, severity in SEVERITIES.items():
+    for code in codes:
+        severity = SEVERITIES[code]
         if code in _STUDY_CHECKS:
             if message := _STUDY_CHECKS[code](summary):
                 found.append(Finding(code, severity, message))
@@ -68,7 +91,7 @@ def findings(summary: StudySummary) -> list[Finding]:
                 if not affects_estimate or any(_NEW_NUMBER in each.message for each in found):
                     message = message.removesuffix(f" {_NEW_NUMBER}")  # Followed, or said before.
                 found.append(Finding(code, severity if keeps_severity else "note", str(message)))
-    return sorted(found, key=lambda finding: get_args(Severity).index(finding.severity))
+    return found
 
 
 def _about_holdout(code: str, severity: Severity) -> Callable[[_HoldoutCheck], _HoldoutCheck]:

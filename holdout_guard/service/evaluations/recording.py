@@ -30,6 +30,7 @@ from holdout_guard.service.evaluations.question_sets import (
     sealed_questions,
 )
 from holdout_guard.service.looks import LookRecorder
+from holdout_guard.service.recording.error_lines import publish_errors
 from holdout_guard.service.sealed_study import SealedStudy
 
 _TestSet = QuestionSet | SealedQuestions
@@ -116,6 +117,7 @@ def _record(ledger: Ledger, request: EvaluationRequest) -> list[RecordedEvaluati
                 if event.holdout in writer.history().holdouts:  # A new study was undone too.
                     writer.append(event)
         raise refused.error from None
+    publish_errors(ledger)
     return recorded
 
 

@@ -26,6 +26,7 @@ from holdout_guard.ledger.storage.witness.pulling import knows_other_split
 from holdout_guard.ledger.storage.writer import Writer, create_ledger, writing
 from holdout_guard.metrics.rules import RulesRequest
 from holdout_guard.service.contests import ladder
+from holdout_guard.service.recording.error_lines import publish_errors_of
 from holdout_guard.service.seal import metric_choice, split_choice
 from holdout_guard.service.seal.proposal import Proposal, ProposalBuilder
 from holdout_guard.service.seal.publishing import publish_study
@@ -159,6 +160,7 @@ def commit(
         found = ledger
     proposal.blobs.clear()  # They are stored, and as large as the data.
     publish_study(ledger, name, proposal)
+    publish_errors_of(ledger, name)
     return SealedStudy(ledger, name, proposal.sealed), history, proposal
 
 

@@ -8,8 +8,6 @@ from holdout_guard.ledger.history import History
 from holdout_guard.ledger.policy import PolicyRequest
 from holdout_guard.ledger.records import Model, Scores, Use
 from holdout_guard.ledger.storage.origin import library_versions
-from holdout_guard.ledger.storage.witness import missing_watches
-from holdout_guard.ledger.storage.witness.log import read_project
 from holdout_guard.metrics.tasks import task_of
 from holdout_guard.service.backend import Command, LookRequest
 from holdout_guard.service.looks import LookRecorder, RecordedLook, record_look
@@ -60,6 +58,8 @@ class RecordFit(Command[None], frozen=True):
 
 class RecordLook(Command[RecordedLook], frozen=True):
     """Record a look, a replay or a refusal, or add to a look. `ScoreLooks` scores it later."""
+
+    CHECKS_FOR_ERRORS = False  # A script may take thousands. The watch's next command checks.
 
     holdout: str
     request: LookRequest
@@ -166,9 +166,7 @@ class RecordOutcome(Command[None], frozen=True):
 
     def handle(self, study: SealedStudy) -> None:
         # The last watch may have been another clone's, of which only the witness file knows.
-        history = study.ledger.history()
-        pulled = missing_watches(history, read_project(study.ledger.place))
-        before = history.after(pulled).watches.get(study.name, ev.WatchEnded())
+        before = study.ledger.history().watches.get(study.name, ev.WatchEnded())
         # Only a known test set settles which one it is.
         is_unsettled = before.sets and not self.outcome.sets and not self.test
         outcome = before if is_unsettled else self.outcome

@@ -15,12 +15,12 @@ folder, and outlives the project. Neither has a row or a label.
 
 from holdout_guard.ledger.storage.witness.lines import WitnessLine
 from holdout_guard.ledger.storage.witness.log import append, lines_in, publish, read, snapshot
+from holdout_guard.ledger.storage.witness.outcomes import missing_outcomes
 from holdout_guard.ledger.storage.witness.paths import files, place_hash, place_of, scratch_state
 from holdout_guard.ledger.storage.witness.pulling import (
     context_lines,
     missing_events,
     missing_lines,
-    missing_watches,
 )
 
 __all__ = [
@@ -31,7 +31,7 @@ __all__ = [
     "lines_in",
     "missing_events",
     "missing_lines",
-    "missing_watches",
+    "missing_outcomes",
     "place_hash",
     "place_of",
     "publish",

@@ -22,6 +22,7 @@ REFIT_FAILED = "refit-failed"
 ARCHIVED = "archived"
 WATCH_ENDED = "watch-ended"
 UNLISTED_STUDY = "unlisted-study"
+ERRORS = "errors"
 
 
 class RowHashFile(Record, frozen=True, omit_defaults=True):
@@ -44,6 +45,15 @@ class StudyOutline(Record, frozen=True, omit_defaults=True):
     greater_is_better: bool
     row_hashes: RowHashFile | None = None
     """None if the ledger had no rows for the split, or a watched script drew it."""
+
+
+class StudyErrors(Record, frozen=True, omit_defaults=True):
+    """The findings of severity error that a study has in one ledger. There may be none."""
+
+    messages: dict[str, str]
+    """Each error's message, by the finding's code."""
+    estimated_at: str = ""
+    """When the estimate's look was taken, at the line's holdout. Empty if there is no estimate."""
 
 
 class WitnessLine(Record, frozen=True, omit_defaults=True):
@@ -97,6 +107,8 @@ class WitnessLine(Record, frozen=True, omit_defaults=True):
     """Why a watch could not count the study's looks or, without a doubt, that a later one could."""
     unlisted: Imported | None = None
     """A study that a watch made without rows, which therefore has no split."""
+    errors: StudyErrors | None = None
+    """It replaces what this ledger's earlier lines said of the study's errors."""
 
     pulled_to: str = ""
     """In the user's file: a hash of the place of the ledger whose project pulled this line."""
@@ -115,6 +127,8 @@ class WitnessLine(Record, frozen=True, omit_defaults=True):
             return *about, self.row_hashes.name
         if self.watch:
             return self.format, self.kind, self.hash  # It is about the study, on any split.
+        if self.errors:
+            return *about, self.ledger, self.study, self.at
         if self.unlisted:
             return *about, self.study
         if self.kind == ROWS_SHARED:

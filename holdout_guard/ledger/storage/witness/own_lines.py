@@ -9,7 +9,12 @@ from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.history import History, HoldoutState, Look
 from holdout_guard.ledger.runs import RunBook
 from holdout_guard.ledger.storage.witness import lines
-from holdout_guard.ledger.storage.witness.lines import RowHashFile, StudyOutline, WitnessLine
+from holdout_guard.ledger.storage.witness.lines import (
+    RowHashFile,
+    StudyErrors,
+    StudyOutline,
+    WitnessLine,
+)
 
 OTHER_EVENTS = (
     ev.HoldoutAdded,
@@ -87,6 +92,12 @@ class LineMaker:
         self, record: ev.LogRecord, holdout: str, other: str, rows: int | None
     ) -> WitnessLine:
         return self._line(record, lines.ROWS_SHARED, holdout, other=other, shared_rows=rows)
+
+    def for_errors(self, record: ev.LogRecord, holdout: str, errors: StudyErrors) -> WitnessLine:
+        """Return the line for a study's errors after `record`, filed under its leading holdout."""
+        line = self._line(record, lines.ERRORS, holdout, errors=errors)
+        # The record may be old or imported, and a line must follow the one that it replaces.
+        return line.replace(at=ev.timestamp(), who=record.origin.who)
 
     def _other_lines(self, record: ev.LogRecord) -> Iterator[WitnessLine]:
         match event := record.event:

@@ -9,6 +9,7 @@ from holdout_guard.ledger.history.holdout_events import VIA_OF_LOOK
 from holdout_guard.ledger.policy.registry import POLICIES
 from holdout_guard.ledger.records import Exposure, Origin, Provenance
 from holdout_guard.ledger.storage.witness import lines as kinds
+from holdout_guard.ledger.storage.witness import outcomes
 from holdout_guard.ledger.storage.witness.lines import WitnessLine
 from holdout_guard.ledger.storage.witness.relevance import LineMatcher, Overlap, Relevance
 
@@ -33,25 +34,10 @@ def missing_events(
     return events
 
 
-def missing_watches(history: History, lines: list[WitnessLine]) -> list[ev.LogRecord]:
-    """Return how other ledgers' watches of this one's studies ended, if after its own last one."""
-    later = [
-        line
-        for line in lines
-        if line.watch and line.ledger != history.ledger and not line.from_other_project
-        if line.study in history.seals and history.seals[line.study][-1].split.holdouts[0].watched
-        if (line.at or "") > history.watched_at.get(line.study, "")
-    ]
-    return [
-        ev.LogRecord(0, line.at or "", line.study, None, Origin("", ""), line.watch, "")
-        for line in sorted(later, key=lambda line: line.at or "")
-        if line.watch
-    ]
-
-
 def missing_lines(history: History, lines: list[WitnessLine]) -> list[WitnessLine]:
-    """Return the lines about the ledger's holdouts whose events it lacks, in the files' order."""
+    """Return the lines about the ledger's studies whose events it lacks, in the files' order."""
     found = {id(line) for _, matched in _matches(history, lines) for line, _ in matched}
+    found |= {id(line) for line in outcomes.lines_about(history, lines)}
     distinct: dict[object, WitnessLine] = {}
     for line in lines:
         if id(line) in found and (line.ledger != history.ledger or line.kind not in _RULES):
