@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
 
 import holdout_guard as hg
 from holdout_guard.data.committed_rows import commit_rows
@@ -522,3 +524,25 @@ def test_a_look_in_a_clones_later_period_does_not_count_for_an_earlier_one(team)
     team.become("project")
     team.pull("two")
     assert script(3) == {"Test set viewed once."}
+
+
+def test_a_watched_scripts_error_fails_the_gate_after_a_clone_and_after_a_pull(team, guard):
+    frame = table()
+    X, y = frame[list("abcd")], frame.y
+    X_train, X_test, y_train, y_test = (X[:375], X[375:], y[:375], y[375:])
+
+    def watch(*rows_to_fit):
+        with hg.watch("w"):
+            train_test_split(X, y, shuffle=False)
+            LogisticRegression().fit(*rows_to_fit).score(X_test, y_test)
+
+    watch(X_train, y_train)
+    guard("check")
+    team.become("ana")
+    watch(X, y)
+    team.become("ci")
+    assert "trained-on-holdout: In the ledger of ana" in guard("check", code=1).output
+    team.become("project")
+    guard("check")
+    team.pull("ana")
+    assert "trained-on-holdout: In the ledger of ana" in guard("check", code=1).output
