@@ -183,6 +183,18 @@ def test_each_of_many_stages_is_a_look_and_the_best_has_its_interval():
     assert report["estimate"]["interval"]
 
 
+@pytest.mark.parametrize(("learning_rate", "looks"), [(1e-2, 5), (1e-5, 1)])
+def test_stages_are_one_look_only_if_they_agree_within_the_tolerance(learning_rate, looks):
+    def script():
+        split()
+        model = GradientBoostingClassifier(n_estimators=5, learning_rate=learning_rate)
+        for proba in model.fit(X_train, y_train).staged_predict_proba(X_test):
+            log_loss(y_test, proba[:, 1])
+
+    report, _ = watched(script)
+    assert report["holdouts"][0]["looks"] == looks
+
+
 def test_the_same_fit_by_hand_and_as_a_pipeline_is_one_look():
     def script():
         split()

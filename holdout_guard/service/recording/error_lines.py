@@ -64,6 +64,9 @@ def _is_news(line: WitnessLine, stated: list[WitnessLine]) -> bool:
     last = max(own, key=lambda each: each.at or "", default=None)
     if last and last.errors and last.errors.messages:
         return (last.errors, last.holdout) != (line.errors, line.holdout)
-    if line.errors.messages:
-        return True
-    return any(outcomes.supersedes(line, each) for each in outcomes.standing_errors(stated))
+    standing = outcomes.standing_errors(stated)
+    # A clone that only repeats another's work, with its errors, must change nothing in git.
+    on_these_rows = (each.errors for each in standing if each.rows == line.rows)
+    known = {code for errors in on_these_rows if errors for code in errors.messages}
+    has_new_error = not line.errors.messages.keys() <= known
+    return has_new_error or any(outcomes.supersedes(line, each) for each in standing)
