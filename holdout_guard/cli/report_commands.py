@@ -222,7 +222,9 @@ def runs(
     summary = _summary(ledger, study)
     from holdout_guard.report import text
     from holdout_guard.report.analysis.assembly import ranking_data
+    from holdout_guard.report.analysis.candidates import candidates_data
     from holdout_guard.report.formats import json_report, text_report
+    from holdout_guard.report.formats.candidate_tables import candidate_blocks
     from holdout_guard.report.views.tables import ranking_csv
 
     if tag or param:
@@ -236,6 +238,9 @@ def runs(
         echo(as_json(json_report.ranking_json(ranked)))
     elif format_ == "csv":
         echo(ranking_csv(ranked))
+    elif not (metric or tag or param) and (candidates := candidates_data(summary)):
+        # The runs of an LLM evaluation have no CV scores to be ranked by.
+        echo(text.as_text(candidate_blocks(candidates, limit or len(candidates.candidates))))
     elif summary.runs:
         echo(text.as_text(text_report.ranking_blocks(ranked)))
     else:

@@ -36,7 +36,10 @@ def stated(
         for metric in metrics:
             if known_direction(metric) is (not greater):
                 better = "lower" if greater else "greater"
-                raise BadInput(f"A {better} {metric} is better, and that cannot be turned round.")
+                raise BadInput(
+                    f"A {better} {metric} is better, and that cannot be turned round. Leave out "
+                    "the flag, or give it the name of another metric."
+                )
             directions[metric] = greater
     return directions
 

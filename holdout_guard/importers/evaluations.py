@@ -1,6 +1,6 @@
 """Imports the logs of LLM evaluation harnesses, and describes what they added."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,7 +72,15 @@ class ImportedLogs:
             page.append(Heading(f"{files} could not be read, so a count may be too low."))
         if self.dry_run:
             return [*page, Heading("This was a dry run: nothing was written.")]
-        return [*page, Heading("Next: guard report STUDY")]
+        return [*page, next_command("report", [each.summary.name for each in self.test_sets])]
+
+
+def next_command(command: str, studies: Sequence[str]) -> Heading:
+    """Return the last line of an import, with a command that can be run as it stands."""
+    if not studies:
+        return Heading("Next: guard status")
+    others = " (and the same for each other study)" if len(set(studies)) > 1 else ""
+    return Heading(f"Next: guard {command} {as_argument(studies[0])}{others}")
 
 
 def import_logs(

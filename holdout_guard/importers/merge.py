@@ -333,7 +333,7 @@ def _check_name(request: ImportRequest, history: History, *, related: bool) -> N
     if (before := history.imports.get(request.name)) is None:
         raise BadInput(
             f'"{request.name}" is a sealed study of this ledger. Import under another name with '
-            "--study. If these were looks at its test set, also own up to them: guard declare"
+            "--study. If these runs used its test set, also count their looks with `guard declare`."
         )
     if not (request.study or related):
         raise BadInput(

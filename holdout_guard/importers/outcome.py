@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from holdout_guard.importers.evaluations import ImportedLogs
+from holdout_guard.importers.evaluations import ImportedLogs, next_command
 from holdout_guard.importers.merge import Addition
 from holdout_guard.report.text import Block, Heading, Items, Paragraph
 from holdout_guard.text import counted, times
@@ -47,9 +47,13 @@ def blocks(additions: list[Addition], logs: ImportedLogs | None, dry_run: bool) 
         if items := [(label, ", ".join(found)) for label, found in lists.items() if found]:
             page.append(Items(items))
         if by_use["ambiguous"]:
-            advice = "To decide them, give --test-metric, --cv-metric or --ignore-metric."
+            advice = (
+                "An ambiguous name may or may not be a test score. Say which with --test-metric "
+                "NAME, --cv-metric NAME or --ignore-metric NAME."
+            )
             page.append(Paragraph(advice))
     if logs:
         return [*page, *logs.blocks()]
-    last = "This was a dry run: nothing was written." if dry_run else "Next: guard audit STUDY"
-    return [*page, Heading(last)]
+    if dry_run:
+        return [*page, Heading("This was a dry run: nothing was written.")]
+    return [*page, next_command("audit", [each.request.name for each in additions])]

@@ -99,4 +99,4 @@ def test_the_report_does_not_vouch_for_a_boosted_score():
     report = boosted(400, 40)
     assert report.to_dict()["estimate"]["score"] > 0.55
     assert not vouches(report)
-    assert "For a clean number, use unviewed rows" in report.to_markdown()
+    assert "For a clean score, use rows that nobody has viewed" in report.to_markdown()

@@ -77,7 +77,7 @@ def test_an_experiment_becomes_a_study_with_its_runs_and_looks(store, source, im
     assert "chosen-on-test" not in findings(hg.load("churn"))
     hg.load("churn").choose(churn["estimate"]["run"])
     assert findings(hg.load("churn"))["chosen-on-test"] == "error"
-    assert "which was viewed at least 5 times" in str(churn["findings"])
+    assert "was viewed at least 5 times" in str(churn["findings"])
     guard("check", "churn", code=1)
     assert "Not counted: eval_accuracy" in guard("report", "churn").stdout
     audit = " ".join(guard("audit", "churn").stdout.split())

@@ -43,7 +43,7 @@ def test_the_stamp_and_the_next_step_stand_once(report):
     facts = ["".join(printable(each).split()) for each in (stamp, record["next_step"])]
     for page in (str(report), text_of(parse(report.to_html()))):
         assert ["".join(page.split()).count(fact) for fact in facts] == [1, 1]
-        assert flat(page).count("Take the estimate") <= 1
+        assert flat(page).count("For a clean score, use rows that nobody has viewed.") <= 1
 
 
 def test_a_closed_reserves_sentences_stand_once(served):
@@ -76,7 +76,7 @@ def test_a_score_that_beats_its_cv_is_sent_to_unviewed_rows():
     study.test.score(rows.y[study.test.features().index].to_numpy(), run="leaky")
     report = study.report().to_dict()
     assert "better-than-cv" in [finding["code"] for finding in report["findings"]]
-    assert report["next_step"].startswith("For a clean number")
+    assert report["next_step"].startswith("For a clean score")
 
 
 def test_a_verdict_that_seems_to_contradict_the_interval_says_why():
@@ -93,7 +93,13 @@ def test_a_verdict_that_seems_to_contradict_the_interval_says_why():
 @pytest.mark.parametrize(
     ("size", "hits", "answer", "explanation"),
     [
-        (2000, 72, "No.", "includes the CV score, but this test is one-sided."),
+        (
+            2000,
+            72,
+            "No.",
+            "includes the CV score, but this test is sharper, since it asks only whether the score "
+            "is worse.",
+        ),
         (2000, 70, "No.", ""),
         (500, 90, "No gap found.", "excludes the CV score, but that score is uncertain too."),
         (500, 80, "No gap found.", ""),

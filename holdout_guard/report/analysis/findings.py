@@ -32,7 +32,8 @@ _UNBALANCED = 0.8
 # A holdout is small with fewer rows than this in all, or in the rarer class of a binary task.
 _FEWEST_ROWS, _FEWEST_OF_A_CLASS = 100, 10
 
-_NEW_NUMBER = "Take the estimate from unviewed rows."
+_NEW_NUMBER = "For a clean score, use rows that nobody has viewed."
+_QUOTE_STAMP = "Quote the score with its stamp."
 
 _USES = {
     "fit": ("fitted", "on"),
@@ -128,11 +129,13 @@ def _chosen_on_test(summary: StudySummary, state: HoldoutState) -> str | None:
     method = _method_in_full(summary)
     done = "cross-validated" if summary.method == "CV" else "validated"
     cv = f'"{winner.name}" won the {method}' if winner else f"no run was {done}"
-    return (
+    message = (
         f'"{summary.run_name(estimate.look)}" has the best score on the {state.spec.title}, while '
-        f"{cv}. A score that chose the model is too good. Use the {summary.method} winner, or take "
-        "the estimate from unviewed rows."
+        f"{cv}. A score that chose the model is too good."
     )
+    if winner and any(summary.is_look_of(each.look, winner) for each in summary.scored):
+        message += f" To report the {summary.method} winner, call study.choose({winner.id})."
+    return f"{message} {_NEW_NUMBER}"
 
 
 @_about_holdout("trained-on-holdout", "error")
@@ -155,8 +158,8 @@ def _trained_on_holdout(summary: StudySummary, state: HoldoutState) -> str | Non
     if look is None:
         return None
     return (
-        f"{_fitted_on_more(summary, look)}, so it may have seen {name}. Fit on study.train, and "
-        "resample in a pipeline."
+        f"{_fitted_on_more(summary, look)}, so it may have seen {name}. Fit on study.train alone, "
+        f"and do any oversampling inside a pipeline. {_NEW_NUMBER}"
     )
 
 
@@ -172,8 +175,8 @@ def _extra_rows(summary: StudySummary, state: HoldoutState) -> str | None:
     if unchecked := [look for look in looks if not _cv_check(summary, look)]:
         return (
             f"{_fitted_on_more(summary, unchecked[0])}. They may be oversampled rows, or rows of "
-            f"the {state.spec.title}. Resample in a pipeline, or cross-validate the model before "
-            "a look, so that the two scores can be compared."
+            f"the {state.spec.title}. Do any oversampling inside a pipeline. Or cross-validate "
+            "the model before its look, so that a score that is too good would show."
         )
     return _OnlyANote(
         f"{_fitted_on_more(summary, looks[0])}, as after oversampling. Its score is no better "
@@ -188,7 +191,7 @@ def _estimate_withdrawn(summary: StudySummary) -> str | None:
         return None
     return (
         f'The only scores are of withdrawn runs, such as "{summary.run_name(summary.estimate.look)}'
-        '". Do not quote them: score a sound run, best on unviewed rows.'
+        '". Do not quote them. Score a sound run, if possible on rows that nobody has viewed.'
     )
 
 
@@ -199,7 +202,8 @@ def _groups_across_split(summary: StudySummary, state: HoldoutState) -> str | No
         return None
     return (
         f"The training rows and the {state.spec.title} share {counted(shared, 'group')}, so the "
-        "score is not that of new groups. Split by group: seal all rows with groups=."
+        "score does not show how the model does on new groups. Seal all rows together, with "
+        'groups= and resplit="your reason".'
     )
 
 
@@ -208,12 +212,12 @@ def _future_in_training(summary: StudySummary, state: HoldoutState) -> str | Non
     """Report training rows that are as late as this holdout's rows, or later."""
     if not (later := part_of(summary.sealed, state).leaks.later_training_rows):
         return None
-    remedy = "Split by time: seal all rows with time=."
+    remedy = 'Seal all rows together, with time= and resplit="your reason".'
     if state.spec.continues or state.period_number < summary.sealed.split.period_number:
-        remedy = "Training has overtaken it, so score this period's test set, or new data."
+        remedy = "Score the current period's test set instead, or new data."
     return (
         f"The training rows have {counted(later, 'row')} from the time of the {state.spec.title} "
-        f"or later. {remedy}"
+        f"or later, so the model may have learnt from the future. {remedy}"
     )
 
 
@@ -223,10 +227,7 @@ def _budget_exceeded(summary: StudySummary, state: HoldoutState) -> str | None:
     budget, seen = state.policy.budget, summary.views(state)
     if budget is None or seen.spent <= budget or kept_to_ladder(summary.history, state):
         return None
-    message = (
-        f"The policy of the {state.spec.title} allows {counted(budget, 'look')}, and it has had "
-        f"{seen.spent}."
-    )
+    message = f"The {state.spec.title} allows {counted(budget, 'look')}, and has had {seen.spent}."
     if others := [each for each in seen.indirect if each.looks and each.spends_budget]:
         message += f" Among them, {describe(others[-1])}."
     return f"{message} {_NEW_NUMBER}"
@@ -252,13 +253,13 @@ def _test_reused(summary: StudySummary, state: HoldoutState) -> str | None:
     if kept_to_ladder(summary.history, state):
         return _OnlyANote(
             f"The {state.spec.title} is a ladder that was viewed {times(total)}, within its "
-            f"budget. Its best score is a selection score, which is likely too good. {_NEW_NUMBER}"
+            f"limit. Its best score was picked from many, so it is likely too good. {_NEW_NUMBER}"
         )
     viewed = f"at least {times(total)}" if summary.views(state).is_minimum else times(total)
-    remedy = "Take the estimate from new questions." if state.questions else _NEW_NUMBER
+    remedy = "For a clean score, use new questions." if state.questions else _NEW_NUMBER
     return (
-        f"A score from the {state.spec.title}, which was viewed {viewed}, is likely too good. "
-        f"Quote it with its stamp. {remedy}"
+        f"The {state.spec.title} was viewed {viewed}, so its score is likely too good. "
+        f"{_QUOTE_STAMP} {remedy}"
     )
 
 
@@ -280,7 +281,7 @@ def _reuse_allowed(summary: StudySummary, state: HoldoutState) -> str | None:
     if not state.overrides:
         return None
     why = "; ".join(f'"{override.reason}"' for override in state.overrides)
-    return f"Reuse of the {state.spec.title} was allowed: {why}. Quote its score with the stamp."
+    return f"Reuse of the {state.spec.title} was allowed: {why}. {_QUOTE_STAMP}"
 
 
 @_about_holdout("changed-after-look", "warning")
@@ -314,23 +315,24 @@ def _changed_after_look(summary: StudySummary, state: HoldoutState) -> str | Non
 def _rows_handed_out(summary: StudySummary, state: HoldoutState) -> str | None:
     """Report that the labels left the ledger, which makes the count a minimum."""
     name = f"the {state.spec.title}"
+    consequence = f"so there may have been looks that were not counted. {_QUOTE_STAMP}"
     seen = summary.views(state)
     if seen.direct.looked_with_labels:
         call = "close()" if state.closings else "open()"
         return (
-            f"{call} handed out the labels of {name}, so the count is a minimum. evaluate() and "
-            "score() keep them sealed."
+            f"{call} handed out the labels of {name}, {consequence} In future, use evaluate() or "
+            "score(), which keep the labels sealed."
         )
     # Where the overlap is unknown, the finding `resplit` covers another split's labels.
     known = [each for each in seen.indirect if each.seq is None or each.fraction is not None]
     if any(each.looks and each.revealed == "labels" for each in known):
-        return f"An earlier look opened {name}, so the count is a minimum."
+        return f"An earlier look handed out the labels of {name}, {consequence}"
     if seen.is_minimum and any(each.via == "close" for each in known):
-        return f"A closing elsewhere handed out labels of {name}, so the count is a minimum."
+        return f"Labels of {name} were handed out by close() on another holdout, {consequence}"
     if state.exposed_by:
         return (
-            f'The study "{state.exposed_by[0]}" handed out the labels of {name} as a feature, so '
-            "the count is a minimum. Drop that column before sealing it."
+            f'The study "{state.exposed_by[0]}" handed out the labels of {name} as a feature, '
+            f"{consequence} In future, drop that column before you seal such a study."
         )
     return None
 
@@ -352,7 +354,8 @@ def _resplit(summary: StudySummary, state: HoldoutState) -> str | None:
         )
     return (
         f"{resplit_history(summary.history, state)} The reason given: {why}. What was learnt on "
-        f"another split can flatter the {state.spec.title}; new data is free of that."
+        f"another split can make this score too good. {_QUOTE_STAMP} For a clean score, use new "
+        "data."
     )
 
 
@@ -364,8 +367,9 @@ def _history_missing(summary: StudySummary, state: HoldoutState) -> str | None:
     if not (missing := looks_in(summary.views(state).witnessed_looks)):
         return None
     return (
-        f"A witness file knows of {counted(missing, 'look')} at the {state.spec.title} that this "
-        "ledger lacks. Use the ledger that has them, or quote the score with its stamp."
+        f"This ledger lacks {counted(missing, 'look')} at the {state.spec.title}, taken in another "
+        "clone or before the ledger was deleted or restored. The stamp counts every such look, and "
+        f"`guard audit` says who took it. {_QUOTE_STAMP}"
     )
 
 
@@ -375,8 +379,8 @@ def _holdout_changed(summary: StudySummary, state: HoldoutState) -> str | None:
     if not (change := changes(state, part_of(summary.sealed, state))):
         return None
     return (
-        f"In the {state.spec.title}, {change} Dropping or relabelling hard rows flatters a score: "
-        "restore them, or quote the score with this caveat."
+        f"In the {state.spec.title}, {change} Dropping or relabelling hard rows makes a score too "
+        "good. Restore the rows and seal again, or quote the score with its stamp."
     )
 
 
@@ -400,8 +404,8 @@ def _duplicates_across_split(summary: StudySummary, state: HoldoutState) -> str 
         )
     return (
         f"{part.leaks.duplicates} of the {part.rows} rows of the {state.spec.title} have an "
-        f"identical training row, beyond chance.{without} Drop duplicates, or seal with "
-        'group_duplicates=True and resplit="your reason".'
+        f"identical training row, which is more than chance explains.{without} To keep duplicates "
+        'on one side, seal with group_duplicates=True and resplit="your reason".'
     )
 
 
@@ -487,7 +491,7 @@ def _fit_unchecked(summary: StudySummary) -> str | None:
         )
     return (
         f'The model of "{summary.run_name(estimate.look)}" does not tell how many rows it was '
-        f"fitted on, so a fit on sealed rows is unchecked. {evidence}"
+        f"fitted on, so nothing shows that it was not fitted on sealed rows. {evidence}"
     )
 
 
@@ -503,7 +507,8 @@ def _folds_differ(summary: StudySummary) -> str | None:
         return None
     return (
         f"The ranked runs used {kinds} different sets of folds, so part of their differences is "
-        "luck. Cross-validate all with the same cv."
+        "luck. Withdraw the runs on other folds with `guard withdraw`, and cross-validate their "
+        "models again with the same cv as the rest."
     )
 
 
@@ -530,8 +535,9 @@ def _accuracy_misleads(summary: StudySummary) -> str | None:
     if not fraction or fraction < _UNBALANCED:
         return None
     return (
-        f"Always predicting the largest class has an accuracy of {number(fraction)}. Judge by "
-        "recall, precision or balanced_accuracy, or give the errors costs."
+        f"Always predicting the largest class has an accuracy of {number(fraction)}. Judge the "
+        "model by its recall, precision or balanced_accuracy. Before the first look, you can pass "
+        'one of them to seal() as metric=, or pass costs= with metric="mean_cost".'
     )
 
 
@@ -562,7 +568,7 @@ def _small_holdout(summary: StudySummary) -> str | None:
     quoted = "bound" if summary.leading_holdout.step else quoted
     return (
         f"The {spec.title} has only {size}, so quote the {quoted} with the score. `guard plan` "
-        "tells how many rows a question needs."
+        "says how many test rows you need for a given margin of error."
     )
 
 
@@ -573,7 +579,7 @@ def _preprocessed_before_split(summary: StudySummary, state: HoldoutState) -> st
         return None
     return (
         f"Rows of the {state.spec.title} went into fitting {_models(prepared)}, which can flatter "
-        "the score. Split first and fit on the training rows alone, best in a pipeline."
+        "the score. Split first, and fit on the training rows alone, for example in a pipeline."
     )
 
 
@@ -607,8 +613,8 @@ def diagnosis(run: RunRecord | None, metric: str) -> dict[str, str]:
         return {"overfit": f"{facts}. {remedy}"}
     if trained < _UNDERFIT_SKILL:
         return {
-            "underfit": f"{facts}, near a constant's {number(scores.constant)}. Try a more "
-            "flexible model, better features or less regularisation; more rows will not help."
+            "underfit": f"{facts}, and a constant prediction gets {number(scores.constant)}. Try a "
+            "more flexible model, better features or less regularisation. More rows will not help."
         }
     return {}
 

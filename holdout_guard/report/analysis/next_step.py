@@ -28,9 +28,9 @@ def next_step(summary: StudySummary, found: list[Finding]) -> str:
             return "Hold out a test set, or name one: `guard watch --test NAME`"
         return "Name the test set: `guard watch --test NAME`"
     if test.questions:
-        return "For a number that chose nothing, run the best candidate once on new questions."
+        return "For a clean score, run the best candidate once on new questions."
     if test.imported:
-        return "For a number with a known history, seal new rows: hg.seal() or `guard seal`"
+        return "For a score whose looks are all counted, seal new data: hg.seal() or `guard seal`"
     if summary.limited:
         return _next_for_a_modeller(summary)
     if step := contests.next_step(summary):
@@ -45,23 +45,24 @@ def next_step(summary: StudySummary, found: list[Finding]) -> str:
     doubted |= bool(estimate and estimate.holdout.is_ladder_query(estimate.look))
     wrong_model = summary.unscored_choice or (estimate and summary.withdrawn(estimate.look))
     if estimate is None or summary.views(estimate.holdout).looks > 1 or doubted or wrong_model:
-        return f"For a clean number, use unviewed rows: {_unviewed_rows(summary).in_python()}"
+        call = _unviewed_rows(summary).in_python()
+        return f"For a clean score, use rows that nobody has viewed: {call}"
     if any(finding.severity == "error" for finding in found):
-        return "Mend the errors in the findings before you quote the estimate."
+        return "Fix the errors in the findings before you quote the estimate."
     if picked := contests.of_estimate(summary):
         score = "score" if picked.corrected is None else "corrected score"
         return f"Quote the winner's {score} with its stamp. `guard board` has the others."
     if shortfall := _shortfall(summary):
         return (
             f"Do not deploy on this result: {shortfall}. Improve the model by {summary.method}, "
-            f"and then score unviewed rows: {_unviewed_rows(summary).in_python()}"
+            f"and then score rows that nobody has viewed: {_unviewed_rows(summary).in_python()}"
         )
     if summary.sealed.split.plan.period:
         return "Quote the estimate with its stamp. When there are new rows, seal the next period."
     if estimate.refitted:
         return "Deploy the refitted model, and quote the estimate with its stamp."
-    call = _refit_call(summary, estimate.look)
-    return "Quote the estimate with its stamp." + (f" To deploy: {call}" if call else "")
+    refit = _refit_call(summary, estimate.look)
+    return "Quote the estimate with its stamp." + (f" To deploy: {refit}" if refit else "")
 
 
 def _shortfall(summary: StudySummary) -> str | None:

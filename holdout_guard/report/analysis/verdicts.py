@@ -11,7 +11,7 @@ from holdout_guard.report.analysis.choosing import was_chosen_on
 from holdout_guard.report.cv_statistics import has_unknown_precision
 from holdout_guard.report.model.report_data import NOT_SHOWN, QUESTIONS, PriceOfReuse, Verdict
 from holdout_guard.report.summary import Estimate, StudySummary, only_observed
-from holdout_guard.text import capitalised, counted, number
+from holdout_guard.text import counted, number
 
 _MOST_ADAPTIVE_LOOKS = 5
 """With more looks than this, the bound can fail for models that earlier looks shaped."""
@@ -38,7 +38,7 @@ def verdicts(summary: StudySummary) -> dict[str, Verdict]:
     elif meets.is_plain_yes and was_chosen_on(summary, estimate.holdout):
         meets = _chosen_against_goal(summary, estimate)
     if picked and picked.on_ladder:
-        unknown = Verdict(None, "A ladder's selection score does not allow the comparison.")
+        unknown = Verdict(None, "This test does not hold for the best score of a ladder.")
         return dict(zip(QUESTIONS, (unknown, unknown, meets), strict=True))
     state, agrees = estimate.holdout, against_cv(summary, estimate)
     if summary.limited and not state.is_disclosed:
@@ -57,23 +57,28 @@ def against_cv(summary: StudySummary, estimate: Estimate) -> Verdict:
     check = estimate.scores.cv
     if check is None:
         return Verdict(None, _why_no_cv_check(summary, estimate))
-    cv = f"{capitalised(summary.method)} {check.metric} {number(check.cv_score)}"
+    than_cv = f"than the {summary.method} score of"
     if gain := unexplained_gain(check):
         return Verdict(
             False,
-            f"{cv}; the holdout is {number(gain)} better, which is more than chance explains.",
+            f"The {check.metric} is {number(gain)} better {than_cv} {number(check.cv_score)}, "
+            "which is more than chance explains.",
         )
     corrected = check.cv_score - summary.rules.oriented(check.optimism)
-    if number(corrected) != number(check.cv_score):
-        cv += f" ({number(corrected)} corrected)"
     gap = f"{number(abs(check.gap))} {'worse' if check.gap > 0 else 'better'}"
-    limit = f"over {number(check.threshold)} worse is an alarm"
-    evidence = f"{cv}; the holdout is {gap}, and {limit}."
+    evidence = f"The {check.metric} is {gap} {than_cv} {number(corrected)}"
+    if number(corrected) != number(check.cv_score):
+        evidence += f" (corrected from {number(check.cv_score)})"
+    if check.alarm:
+        evidence += ", which is more than chance explains."
+    else:
+        evidence += f". Chance could make it up to {number(check.threshold)} worse."
     interval = estimate.scores.interval if check.metric == summary.rules.metric else None
     if interval and check.alarm == (interval.low <= corrected <= interval.high):
         if check.alarm:
             evidence += (
-                f" The interval includes the {summary.method} score, but this test is one-sided."
+                f" The interval includes the {summary.method} score, but this test is sharper, "
+                "since it asks only whether the score is worse."
             )
         else:
             evidence += (
@@ -106,8 +111,8 @@ def _why_no_cv_check(summary: StudySummary, estimate: Estimate) -> str:
     if summary.rules.is_total:
         return f"{metric} is a total, so folds and a holdout of other sizes cannot be compared."
     return (
-        f"At the look, the run had no {summary.method} {metric} under the present rules, or the "
-        "holdout's rows could not show how much the score varies."
+        f"Either the run's {summary.method} {metric} came after the look or was computed in "
+        "another way, or the scored rows could not show how much the score varies."
     )
 
 
@@ -125,8 +130,8 @@ def against_baseline(estimate: Estimate) -> Verdict:
     if check is None:
         return Verdict(
             None,
-            "No baseline could be tested on these rows. A constant is not tried on free text or "
-            "with a row metric that may be paid for, so those need baseline=.",
+            "No baseline was tested. Some metrics have none by default, such as calibration_error "
+            "or one of your own with a version. For a test, pass baseline= at your next look.",
         )
     p_value = "p < 0.001" if check.p_value < 0.001 <= check.level else f"p = {check.p_value:.2g}"
     test = f"({p_value}, level {check.level:.2g})"
@@ -196,8 +201,8 @@ def _chosen_against_goal(summary: StudySummary, estimate: Estimate) -> Verdict:
     subject = f"the goal of {rules.goal:,.12g}"
     bound = price.bound if price and price.look == estimate.look.number else None
     if bound is not None and rules.oriented(bound) >= rules.oriented(rules.goal):
-        return Verdict(True, f"The bound for the best of several looks clears {subject}.")
-    evidence = f"The score clears {subject}, but it is the best of several, and no bound does."
+        return Verdict(True, f"The score clears {subject}, even allowing for picking the best.")
+    evidence = f"The score clears {subject}, but it is the best of several, so that may be luck."
     return Verdict(True, evidence, NOT_SHOWN)
 
 
@@ -210,7 +215,7 @@ def _bound_against_goal(rules: ScoringRules, picked: contests.Selection) -> Verd
         return Verdict(True, f"The lower bound clears {subject}.")
     if rules.oriented(picked.score) < goal:
         return Verdict(False, f"Even the best score misses {subject}.", NOT_SHOWN)
-    return Verdict(None, f"The score clears {subject}, but it was picked, and no bound does.")
+    return Verdict(None, f"The score clears {subject}, but it was picked, so that may be luck.")
 
 
 def price_of_reuse(summary: StudySummary, state: HoldoutState) -> PriceOfReuse | None:
@@ -245,19 +250,20 @@ def price_of_reuse(summary: StudySummary, state: HoldoutState) -> PriceOfReuse |
     if not fixed and total >= USED_UP:
         bound = None
     text = (
-        f"First {rules.metric} {number(scored[0][1])}; best {number(score)} at look {best.number}"
+        f"The first {rules.metric} was {number(scored[0][1])}, and the best was {number(score)}, "
+        f"at look {best.number}"
     )
     if corrected is not None:
-        text += f"; corrected for picking the best, {number(corrected)}"
+        text += f". Corrected for picking the best, that is {number(corrected)}"
     if unscored := total - len(scored):
         looks = counted(unscored, "look")
         if state.questions:
             text += f". That leaves out {looks} on other questions or without that score"
         else:
-            text += f". That leaves out {looks} whose scores this holdout's record lacks"
+            text += f". That leaves out {looks} whose scores are not recorded here"
     sentences = [text + ".", *_caveats(rules, total, bound, fixed)]
     if state.questions:
-        sentences[1:] = ["No correction allows for what earlier scores taught a prompt's author."]
+        sentences[1:] = ["No correction allows for prompts that were written after reading scores."]
     return PriceOfReuse(scored[0][1], best.number, score, corrected, bound, " ".join(sentences))
 
 
@@ -295,8 +301,8 @@ def _caveats(rules: ScoringRules, looks: int, bound: float | None, fixed: bool) 
     if fixed:
         return [*sentences, "Every scored model was on record before the first look."]
     sentences.append(
-        "Not every scored model was on record before the first look, so no correction can "
-        "allow for what the looks taught."
+        "Not every scored model was on record before the first look, so a test score may have "
+        "shaped some of them. No correction can allow for that."
     )
     if looks >= USED_UP:
         sentences.append("The set is used up: no correction or bound can vouch for these numbers.")

@@ -8,9 +8,13 @@ from holdout_guard.text import counted, number
 def candidate_blocks(data: CandidatesData, limit: int) -> list[Block]:
     """Lay out the first `limit` candidates, followed by what the best score is worth."""
     notes = [data.text]
+    if any(each.rank is None and each.remark for each in data.candidates[:limit]):
+        notes.append(
+            "A run marked - counts as a look, and its last column says why it has no rank."
+        )
     if len(data.candidates) > limit:
         hidden = counted(len(data.candidates) - limit, "candidate")
-        notes.append(f"The report's JSON format lists {hidden} more.")
+        notes.append(f"`guard runs` lists {hidden} more.")
     blocks: list[Block] = [candidate_table(data, limit)] if data.candidates else []
     text = " ".join(filter(None, notes))
     return [*blocks, Paragraph(text)] if text else blocks

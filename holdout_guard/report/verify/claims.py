@@ -42,7 +42,8 @@ def judge(saved: SavedReport, summary: StudySummary) -> Judgement:
         return _WORD_FOR_WORD
     return Judgement(
         "The report is false, or another version worded it: it is not the text that this ledger "
-        "gives for its receipt, and no signature vouches for it."
+        "gives for its receipt, and no signature vouches for it. `guard report` prints the "
+        "true one."
     )
 
 

@@ -114,8 +114,9 @@ def read(path: Path) -> SavedReport:
     saved = replace(saved, digest=unsigned_digest(text, saved.format))
     if saved.receipt is None:
         raise BadInput(
-            f"{path} has no receipt, so it cannot be verified. Every report of `guard report` "
-            "has one."
+            f"{path} has no receipt, so it cannot be verified. It is not a report as Holdout Guard "
+            "saves it, but perhaps a PDF or an excerpt. Ask for the file that "
+            "`guard report -o FILE` writes."
         )
     if not _is_report(saved):
         raise BadInput(

@@ -15,10 +15,10 @@ from holdout_guard.ledger.storage.witness.log import read_project
 from holdout_guard.report.signing.statement import SignatureCheck, SignedFacts
 from holdout_guard.report.summary import StudySummary
 from holdout_guard.report.verify.saved import LAST_UNSIGNED_EDITION, SavedReport
-from holdout_guard.report.verify.verification import Verified
+from holdout_guard.report.verify.verification import NEW_REPORT, Verified
 from holdout_guard.text import counted
 
-_NO_LEDGER = "No ledger was read, so its numbers are its signer's word"
+_ASK_FOR_ORIGINAL = "Trust nothing in it, and ask its author for the original file."
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,10 @@ def check_signature(saved: SavedReport, key: str | None, model: Path | None) -> 
     signature = saved.signature
     if signature is None:
         if key or model:
-            unmet = "The report has no signature, so it is bound to no key and no model's file."
+            unmet = (
+                "The report has no signature, so --key and --model cannot be checked. Ask for the "
+                "file that `guard report -o FILE` writes."
+            )
             return SignatureFindings(False, [unmet])
         return SignatureFindings(True, ["The report has no signature."])
     facts = signature.statement.facts
@@ -66,9 +69,15 @@ def check_signature(saved: SavedReport, key: str | None, model: Path | None) -> 
         f'The report on "{facts.study}" was signed in the name of "{facts.signer}", and {state}. '
         f"The key's fingerprint is {signature.key}."
     ]
+    if not signature.unchanged:
+        paragraphs.append(_ASK_FOR_ORIGINAL)
     key_matches = None if key is None else key == signature.key
-    if key is not None:
-        paragraphs.append(f"That is {'' if key_matches else 'not '}the key that you named.")
+    if key_matches:
+        paragraphs.append("That is the key that you named.")
+    elif key is not None:
+        paragraphs.append(
+            "That is not the key that you named. Ask the author whether this fingerprint is theirs."
+        )
     model_matches = None
     if model is not None:
         model_matches, sentence = _check_model(signature, model)
@@ -87,7 +96,10 @@ def check_signature(saved: SavedReport, key: str | None, model: Path | None) -> 
 def _check_model(signature: SignatureCheck, model: Path) -> tuple[bool, str]:
     signed = [each.digest.get("sha256") for each in signature.statement.subject[1:]]
     if not signed:
-        return False, "The report names no model's file. Pass artifact= at the look to bind one."
+        return False, (
+            "The report names no model's file, because its author did not pass artifact= when "
+            "scoring the model. Leave out --model to check the rest."
+        )
     matches = artifact_at(model).sha256 in signed
     verb = "is" if matches else "is not"
     return matches, f"{model} {verb} the saved model that was named with the estimate's look."
@@ -95,7 +107,7 @@ def _check_model(signature: SignatureCheck, model: Path) -> tuple[bool, str]:
 
 def damaged() -> Verified:
     """Return the outcome for a report whose signature was changed."""
-    sentence = "The report was changed: its signature is damaged, so nothing in it can be trusted."
+    sentence = f"The report was changed: its signature is damaged. {_ASK_FOR_ORIGINAL}"
     return SignatureFindings(False, [sentence]).before(_outcome(None, False, [], ""))
 
 
@@ -136,7 +148,7 @@ def without_ledger(saved: SavedReport, place: Place) -> Verified:
     )
     sentences = []
     if is_listed:
-        sentences.append("That key is one of this project's.")
+        sentences.append("That key is your own, or one of this project's.")
     elif is_clone and not saved.key_is_trusted:
         unlisted = (
             "That key is not among those in this project's .guard folder. Pull the signer's "
@@ -150,7 +162,11 @@ def without_ledger(saved: SavedReport, place: Place) -> Verified:
         )
     today = _study_in_clone(place, facts, lines) if is_clone else None
     if today is None:
-        sentences.append(f"{_NO_LEDGER}, and this check cannot know of later looks.")
+        sentences.append(
+            "Without the author's ledger, this check cannot confirm the report's numbers, and "
+            "cannot know of later looks at the test set. To check those, ask for the files that "
+            "`guard copy --no-data evidence.db` writes, and add --ledger evidence.db."
+        )
         return _outcome(saved, True, sentences, "Verified, for its signature only.")
     return _with_later_looks(saved, facts, today, sentences)
 
@@ -175,10 +191,11 @@ def _with_later_looks(
     since = sum(max(0, count - facts.looks.get(name, 0)) for name, count in counts.items())
     sentences = [*sentences, "Its own ledger was not read, so its scores are its signer's word."]
     if today.sealed.split.id != facts.split:
-        sentences.append("It is stale: the study has another split now.")
+        sentences.append(f"It is stale: the study has another split now. {NEW_REPORT}")
         return _outcome(saved, False, sentences, "", stale=True)
     if since:
-        sentences.append(f"It is stale: this clone knows of {counted(since, 'look')} since.")
+        looks = counted(since, "look")
+        sentences.append(f"It is stale: this clone knows of {looks} since. {NEW_REPORT}")
         return _outcome(saved, False, sentences, "", stale=True, looks_since=since)
     if any(counts.get(name, 0) < count for name, count in facts.looks.items()):
         sentences.append(

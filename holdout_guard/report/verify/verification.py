@@ -26,6 +26,7 @@ from holdout_guard.report.verify import claims
 from holdout_guard.report.verify.saved import LAST_UNSIGNED_EDITION, SavedReport, read
 from holdout_guard.text import counted
 
+NEW_REPORT = "Ask for a new report, or save one with `guard report -o FILE`."
 _MOST_OPEN_RUNS = 8
 
 
@@ -125,7 +126,10 @@ def verify(
         return Verification(soundness, sentences)
     ledger = Ledger.find(place) if inspection.hashes and not inspection.faults else None
     if ledger is None:
-        refusal = "A ledger in this state cannot vouch for a receipt."
+        refusal = (
+            "A ledger in this state cannot vouch for a receipt. If there is an intact copy, name "
+            "it with --ledger."
+        )
         return Verification(soundness, [*sentences, refusal])
     check = _judge(ledger, inspection, receipt, saved, through, only)
     return Verification(soundness, [*sentences, " ".join(check.sentences)], check)
@@ -137,9 +141,11 @@ def _about_the_ledger(found: Soundness) -> list[str]:
         return [f"The ledger is not as it was written: {fault.text}." for fault in found.faults]
     events = len(found.inspection.hashes)
     witnessed = (
-        f"A witness file confirms it up to event {found.witnessed}."
+        f"A witness file, the second record of its looks, confirms it up to event "
+        f"{found.witnessed}."
         if found.witnessed
-        else "No witness file here knows it, so only a receipt could show that it is cut or old."
+        else "No witness file, the second record of its looks, was found for it. So only a later "
+        "report could show that this ledger is an old copy, or has lost its last events."
     )
     intact = (
         f"The ledger is intact: the chain of {counted(events, 'event')} holds, and its stored rows "
@@ -159,7 +165,10 @@ def _judge(
     """Check that the ledger issued the receipt, that the report was true, and that it still is."""
     whole_hash = saved.signature.statement.facts.chain_hash if saved and saved.signature else None
     if why := _why_not_issued(inspection, receipt, whole_hash):
-        return ReceiptCheck(receipt, False, (f"This ledger did not issue the receipt: {why}.",))
+        advice = "Name a current copy of the author's ledger with --ledger."
+        return ReceiptCheck(
+            receipt, False, (f"This ledger did not issue the receipt: {why}.", advice)
+        )
     check = ReceiptCheck(receipt, True, (f"This ledger issued the receipt {receipt}.",))
     with ledger.read_as_of(receipt.seq, []) as reader:
         names = [name for name in reader.history().seals if not saved or saved.is_about(name)]
@@ -293,7 +302,8 @@ def _with_age(
         return check.saying("It is current: no look since.", stale=False, looks_since=0)
     what = f"{counted(since, 'look')} since" if since > 0 else "a stamp or the estimate changed"
     today = (f'Today, in "{summary.name}": {_stamps(summary)}' for summary in changed)
-    return check.saying(f"It is stale: {what}.", *today, stale=True, looks_since=max(since, 0))
+    sentences = (f"It is stale: {what}.", *today, NEW_REPORT)
+    return check.saying(*sentences, stale=True, looks_since=max(since, 0))
 
 
 def _looks(studies: list[StudySummary]) -> dict[object, int]:

@@ -34,7 +34,10 @@ class CheckOptions:
         for name, state in summary.holdouts.items():
             stamps[name], looks = summary.stamp(state), summary.views(state).looks
             if self.max_looks is not None and looks > self.max_looks:
-                over[name] = f"The {state.spec.title} has had {counted(looks, 'look')}."
+                over[name] = (
+                    f"The {state.spec.title} has had {counted(looks, 'look')}. A look cannot be "
+                    f"undone, so only --max-looks {looks} or more can pass."
+                )
         passed = not over and not any(map(self._fails_on, found))
         result = {
             "study": summary.name,

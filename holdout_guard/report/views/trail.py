@@ -27,7 +27,7 @@ _REFUSALS = {
     "spent": "the policy allows no further look",
     "retired": "the final model was refitted on it",
     "locked": "the test set was still unviewed",
-    "no-override": "the reserve has no override",
+    "no-override": "a reserve cannot be reused",
     "period-ended": "its period has ended",
     "closed": "it was closed",
     "role": "the token may not do that",
@@ -357,7 +357,7 @@ def _holdout_steps(
             yield replace(step, kind="close", detail=detail, reason=event.reason)
         case ev.ExposedElsewhere():
             for exposure in event.exposures:
-                detail = f"A witness file told that {describe(exposure)}."
+                detail = f"According to a witness file, {describe(exposure)}."
                 if exposure.score is not None:
                     detail += f" The score was {number(exposure.score)}."
                 yield replace(step, kind="witness", detail=detail, run=exposure.run)
