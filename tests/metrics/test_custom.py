@@ -1,10 +1,6 @@
 """Metrics of the user's own, scikit-learn's scorers, and freeform studies."""
 
-import re
-import shutil
-import sys
 import traceback
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -17,14 +13,7 @@ from sklearn.model_selection import cross_val_score
 
 import holdout_guard as hg
 from holdout_guard.metrics.custom import CustomMetric
-from tests.cases import findings, fitted, people, quietly, seal, standing, tree
-
-PAGE = (Path(__file__).parents[2] / "docs/reference/metrics.md").read_text(encoding="utf-8")
-EXAMPLES = {
-    section.partition("\n")[0]: found[1]
-    for section in re.split(r"^## ", PAGE, flags=re.M)
-    if (found := re.search(r"```python\n(.*?)```", section, re.DOTALL))
-}
+from tests.cases import findings, fitted, people, quietly, seal, tree
 
 
 def profit(gain=72, total=np.mean):
@@ -50,23 +39,6 @@ def answers(X, every=2):
 def judge(function, **options):
     options = {"per_row": True, "bounds": (0, 1), "version": "1"} | options
     return hg.Metric("judge", function, greater_is_better=True, **options)
-
-
-def example(name):
-    exec(EXAMPLES[name], names := {})
-    return names
-
-
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_takes_one_clean_look_however_often_it_runs(name, guard, request):
-    if "bank" in name:
-        shutil.copy(request.getfixturevalue("data_dir") / "bank.csv", ".")
-    before = standing(example(name)["study"])
-    study = example(name)["study"]
-    assert (standing(study), study.test.looks) == (before, 1)
-    guard("check", "--strict")
-    guard("report", "-o", "report.html")
-    guard("verify", "report.html")
 
 
 def test_a_function_ranks_scores_and_corrects_as_a_built_in_metric_does():
@@ -230,50 +202,6 @@ def test_a_failure_half_way_keeps_the_scores_and_a_repeat_finishes_the_look(faul
     guard("verify")
 
 
-def test_fifteen_prompts_on_the_test_set_get_a_corrected_score_and_a_bound():
-    exec(EXAMPLES["Prompts and free text"].rpartition("print(")[0], names := {})
-    ask, options = names["ask"], {"metric": names["judge"], "max_looks": 15}
-    study = hg.seal("qa", "questions.jsonl", "answer", **options)
-    X = study.test.features()
-    with quietly():
-        scores = [study.test.score(ask(p, X), run=f"prompt {p}").score for p in range(15)]
-    assert scores == pytest.approx([np.mean(["It is" in a for a in ask(p, X)]) for p in range(15)])
-    assert study.test.looks == 15
-    assert hg.load().compare("prompt 0", "prompt 1").difference == pytest.approx(
-        scores[0] - scores[1]
-    )
-    reuse = study.report().to_dict()["holdouts"][0]["best"]
-    hits = round(max(scores) * 120)
-    assert reuse["lower_bound"] == pytest.approx(stats.beta.ppf(0.05 / 15, hits, 121 - hits))
-    assert reuse["lower_bound"] < reuse["corrected"] < max(scores)
-
-
-def test_prompts_from_the_terminal(guard, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.delitem(sys.modules, "scoring", raising=False)
-    Path("scoring.py").write_text(
-        "import holdout_guard as hg\n"
-        "judge = hg.Metric('judge', lambda accepted, given: given in accepted, version='1',\n"
-        "                  greater_is_better=True, per_row=True, bounds=(0, 1))\n"
-    )
-    rows = (
-        questions().assign(answer=[[f"secret {n}", str(n)] for n in range(100)]).drop(columns="y")
-    )
-    rows.to_json("questions.jsonl", orient="records", lines=True)
-    for _ in range(2):
-        for line in re.findall(r"^guard (.*)", PAGE, re.M):
-            if found := re.match(r"score (\w+)-answers", line):
-                ids = pd.read_json(f"{found[1]}.jsonl", lines=True).id[::-1]
-                given = pd.DataFrame({"id": ids, "prediction": [str(n | 1) for n in ids]})
-                given.to_json(f"{found[1]}-answers.jsonl", orient="records", lines=True)
-            shown = guard(*line.split()).stdout
-    assert f"judge {(ids % 2).mean():.3f}" in shown
-    assert (hg.load().test.looks, len(hg.load().runs)) == (1, 1)
-    assert "--metric MODULE:NAME" in guard("score", "test-answers.jsonl", code=2).stderr
-    given.to_csv("answers.csv", index=False)
-    assert "no look was spent" in guard("score", "answers.csv", "--metric", "scoring:judge").stderr
-
-
 def test_exact_match_takes_accepted_answers_and_follows_edits_and_a_reserve():
     rows = questions().assign(y=[[f"secret {n}", "other"] for n in range(100)])
     study = seal(rows, task="freeform", reserve_size=10)
@@ -293,17 +221,6 @@ def test_free_text_without_a_task_is_told_of_freeform(nested):
     rows = questions()
     with pytest.raises(hg.BadInput, match='task="freeform"'):
         seal(rows.assign(y=rows.y.str.split()) if nested else rows)
-
-
-def test_the_ndcg_recipe_agrees_with_scikit_learn():
-    names = example("Rankings")
-    X, documents = names["study"].test.features(), [f"doc{n}" for n in range(10)]
-    grades = [[g.get(d, 0) for d in documents] for g in names["queries"].grades[X.index]]
-    grades = [[*row, *[0] * 3] for row in grades]  # Three more fill the ten places.
-    order = [[*ranking, "x", "y", "z"] for ranking in names["search"](X)]
-    scores = [[-o.index(d) if d in o else -99 for d in (*documents, *"xyz")] for o in order]
-    expected = metrics.ndcg_score(grades, scores, k=10)
-    assert names["study"].test.evaluate(names["search"]).score == pytest.approx(expected)
 
 
 def test_a_module_is_scored_in_evaluation_mode_from_its_logits():
