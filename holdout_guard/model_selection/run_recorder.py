@@ -7,7 +7,8 @@ committed before their call returns. Three other things share a commit, for up t
 - Such a run's end is written in advance, with its first scores. The run is *presumed finished*, and
   is reopened if it goes on. An end that waited instead could be lost to a kill, and a finished run
   would then leave the ranking as interrupted.
-- The points of a curve are written together.
+- The points of a curve are written together. In a worker that needs a `with` block, whose end
+  writes them: a pool kills its workers as soon as their tasks have returned.
 """
 
 import atexit
@@ -102,6 +103,8 @@ class _PendingWrites:
         """Until this time the run's start may wait, and the run may be presumed finished."""
         self.presumed_finished = False
         """Whether the ledger has the run as finished, although it has not ended yet."""
+        self.is_in_block = False
+        """Whether this process entered a `with` block of the run that has not ended yet."""
         self.lock = threading.RLock()
         self.pid = os.getpid()
 
@@ -127,6 +130,7 @@ class RunRecorder:
         self._own_pending = _PendingWrites()
         self._own_pending.quick_until = quick_until
         self._is_local = isinstance(session.backend, LocalBackend)
+        self._made_in_process = os.getpid()
         self._only_read = None if begun_here else record.seq
         """A run that was begun elsewhere is not this recorder's to end when Python exits."""
         self._params_before_scores: dict[str, Any] = {}
@@ -156,6 +160,7 @@ class RunRecorder:
         """Note that the run entered a `with` block, whose end will end the run."""
         with self._pending.lock:
             self.depth += 1
+            self._pending.is_in_block = True
             self._register_what_is_left()
 
     def before_slow_work(self) -> None:
@@ -181,6 +186,7 @@ class RunRecorder:
                 time.monotonic() >= pending.steps_due
                 or len(pending.steps) >= _MOST_WAITING_STEPS
                 or not pending.metrics_logged.issuperset(point.metrics)
+                or (not pending.is_in_block and self._is_in_worker)
             ):
                 pending.metrics_logged.update(point.metrics)
                 self._queue_waiting_steps()
@@ -199,6 +205,7 @@ class RunRecorder:
         ended = ev.RunEnded("finished")
         if error is not None and not (isinstance(error, SystemExit) and not error.code):
             ended = ev.RunEnded(_status_after(error), type(error).__name__)
+        self._pending.is_in_block = False
         self._write_or_queue(partial(self._write_end, ended), {})
 
     def withdraw(self, reason: str) -> None:
@@ -285,6 +292,11 @@ class RunRecorder:
     def _seems_not_running(self) -> bool:
         """Whether the run goes on, while the ledger lacks it or has it as finished."""
         return not self.record.is_written or (self._pending.presumed_finished and self.depth > 0)
+
+    @property
+    def _is_in_worker(self) -> bool:
+        """Whether this process works for another, which may kill it once its task has returned."""
+        return self._made_in_process != os.getpid() or multiprocessing.parent_process() is not None
 
     @property
     def _pending(self) -> _PendingWrites:

@@ -208,6 +208,25 @@ def test_a_workers_exit_writes_what_waits_and_ends_its_own_runs(study, status):
     assert [len(run.steps) for run in stored()] == [3, 3, 0]
 
 
+def log_curve(run):
+    for step in range(5):
+        run.log(step=step, loss=0.5)
+
+
+def log_curve_after_scores(study):
+    with study.run("own") as run:
+        run.log_cv([0.5, 0.5])
+    log_curve(run)
+
+
+@forks
+def test_a_pool_that_kills_its_idle_workers_loses_no_point_of_a_curve(study):
+    with study.run("shared") as shared, multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply(log_curve_after_scores, [study])
+        pool.apply(log_curve, [shared])
+    assert [(run.name, len(run.steps)) for run in stored()] == [("shared", 5), ("own", 5)]
+
+
 def test_a_new_metric_is_written_at_once_and_further_points_share_a_commit(study, commits):
     with study.run("net") as run:
         for step in range(1000):
