@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+from sqlalchemy.engine.default import DefaultDialect
 
 import holdout_guard as hg
+from holdout_guard.ledger.storage import database
 from holdout_guard.ledger.storage.database import Database
 from tests.cases import fitted, guesses, holdout_of, quietly, seal
 
@@ -69,6 +71,24 @@ def test_ctrl_c_while_scores_are_written_does_not_lose_them(store, committed):
         run.log_cv([0.123456, 0.8])
     assert listed(study) == [("long", "interrupted", run.cv["accuracy"].folds)]
     assert count(store, "0.123456") == 1
+
+
+def test_ctrl_c_during_a_query_leaves_no_lock_although_its_traceback_is_kept(monkeypatch):
+    study, execute = seal(), DefaultDialect.do_execute
+
+    def interrupted(self, cursor, statement, *rest):
+        execute(self, cursor, statement, *rest)
+        if "max(run)" in statement:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(DefaultDialect, "do_execute", interrupted)
+        with pytest.raises(KeyboardInterrupt) as kept:
+            study.run("interrupted")
+    monkeypatch.setattr(database, "LOCK_TIMEOUT", 1)
+    study.run("next").log_cv([0.1, 0.2])
+    assert listed(study) == [("next", "finished", [0.1, 0.2])]
+    assert kept.traceback
 
 
 def test_threads_that_catch_up_together_keep_the_order_of_the_records():

@@ -14,7 +14,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from holdout_guard.errors import SEAL, Argument, LedgerError
 from holdout_guard.ledger.storage.location import Place, Server
@@ -200,8 +201,32 @@ def _sqlite_engine() -> Engine:
     )
 
 
+class _SqliteConnection(sqlite3.Connection):
+    """A connection that closes its cursors with it.
+
+    SQLite keeps a closed connection's locks for as long as one of its cursors is open. After a
+    `KeyboardInterrupt` the traceback may hold such a cursor, and a notebook keeps the traceback.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._cursors = WeakSet[sqlite3.Cursor]()
+
+    def cursor(self, factory: Any = sqlite3.Cursor) -> Any:
+        cursor = super().cursor(factory)
+        self._cursors.add(cursor)
+        return cursor
+
+    def close(self) -> None:
+        while self._cursors:
+            self._cursors.pop().close()
+        super().close()
+
+
 def _sqlite_connection(uri: str) -> sqlite3.Connection:
-    return sqlite3.connect(uri, uri=True, timeout=LOCK_TIMEOUT, isolation_level=None)
+    return sqlite3.connect(
+        uri, uri=True, timeout=LOCK_TIMEOUT, isolation_level=None, factory=_SqliteConnection
+    )
 
 
 class _Sqlite(Database):
@@ -224,7 +249,7 @@ class _Sqlite(Database):
         try:
             with closing(_sqlite_connection(self._uri)) as connection:
                 connection.execute("BEGIN")
-                yield Sql(connection.execute)
+                yield Sql(lambda statement, values: connection.cursor().execute(statement, values))
         except sqlite3.Error as error:
             raise self._explain(error) from None
 
