@@ -31,6 +31,8 @@ class ModelOutput:
     """The probabilities behind the labels, for a model that gives both."""
     decision_values: Any = None
     """A binary model's decision function. Higher values speak for the last of `classes`."""
+    precision: Any = None
+    """The dtype in which logits become probabilities. None stands for that of `values`."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from holdout_guard.data.dataset import RowSet
@@ -23,6 +22,7 @@ from holdout_guard.metrics import probabilities, probe
 from holdout_guard.metrics.custom import CustomMetric
 from holdout_guard.metrics.definition import Metric, as_metric, is_made_scorer, require_weighable
 from holdout_guard.metrics.predictions import Predictions, RowPredictions
+from holdout_guard.metrics.probabilities import Probabilities
 from holdout_guard.metrics.tasks import Multiclass, Task
 from holdout_guard.service.backend import MetricFunction, ModelPredictions
 from holdout_guard.service.training_set import TrainingSet
@@ -110,33 +110,23 @@ class PredictionsBuilder:
             raise BadInput("score() takes predictions. A model goes to evaluate().")
         self.rows.require_unchanged()
         asked = self._extra_metrics(metrics)
-        if logits is not None:
-            if proba is not None:
-                raise BadInput("Give either proba or logits, not both.")
-            proba = self._from_logits(logits)
-        predictions = self._from_user(given, proba)
+        if proba is not None and logits is not None:
+            raise BadInput("Give either proba or logits, not both.")
+        predictions = self._from_user(given, proba, logits)
         self._require_known_task(predictions)
         X = self.rows.native_features() if models.is_model(baseline) else None
         return self._submission(predictions, asked, baseline, X)
 
-    def _from_logits(self, logits: Any) -> Any:
-        """Return the user's logits as probabilities, in the order of the rows."""
-        logits = self._aligner.in_order("logits", logits)
-        try:
-            values = containers.as_array(logits)
-            if values.ndim != 2 or values.dtype.kind != "f":
-                values = values.astype(np.float64)
-        except (TypeError, ValueError):
-            raise BadInput("Logits must be numbers.") from None
-        if values.ndim == 1:
-            return special.expit(values)
-        proba = probabilities.softmax(values, np.float64)
-        order = self.task.order_of_columns(logits)
-        return (
-            proba
-            if order is None
-            else pd.DataFrame(proba, columns=list(map(str, order)), copy=False)
-        )
+    def _table_of(self, proba: Any, logits: Any) -> Probabilities | None:
+        """Return the user's probabilities, or those for their logits, in the order of the rows."""
+        if logits is not None:
+            given = self._aligner.in_order("logits", logits)
+            table = _from_logits(given)
+        elif proba is not None:
+            table = given = self._aligner.in_order("proba", proba)
+        else:
+            return None
+        return self.task.borrow_proba(table, len(self.rows), self.task.order_of_columns(given))
 
     def _require_known_task(self, predictions: Predictions) -> None:
         """Ask for the task if it was guessed, and every prediction is a training label.
@@ -211,28 +201,24 @@ class PredictionsBuilder:
             else (None, None),
         )
 
-    def _from_user(self, given: Any, proba: Any) -> Predictions:
+    def _from_user(self, given: Any, proba: Any, logits: Any = None) -> Predictions:
         """Align and encode predictions that the user made.
 
         With 20 rows or more, raise `BadInput` if every row that is predicted positive has a lower
         probability than every other row, since the column must then be the wrong class's.
         """
         rows = len(self.rows)
-        if given is None and proba is not None:
-            proba = self._aligner.in_order("proba", proba)
-            table = self.task.borrow_proba(proba, rows, self.task.order_of_columns(proba))
-            assert isinstance(self.task, Multiclass)  # Any other task has refused them.
-            return Predictions(probabilities.likeliest(table, self.task.codes_in(None)), table)
         if given is None:
-            raise BadInput("Pass predictions, with one value a row, or else proba= or logits=.")
+            if (table := self._table_of(proba, logits)) is None:
+                raise BadInput("Pass predictions, with one value a row, or else proba= or logits=.")
+            assert isinstance(self.task, Multiclass)  # Any other task has refused the table.
+            return Predictions(probabilities.likeliest(table, self.task.codes_in(None)), table)
         predictions = self.task.predictions(self._aligner.in_order("predictions", given), rows)
-        if proba is None:
+        if (table := self._table_of(proba, logits)) is None:
             return predictions
-        values, proba = predictions.values, self._aligner.in_order("proba", proba)
-        order = self.task.order_of_columns(proba)
-        predictions = Predictions(values, self.task.borrow_proba(proba, rows, order))
-        assert predictions.proba is not None
-        check_column_order(values, predictions.proba, self.task.rules.classes)
+        values = predictions.values
+        predictions = Predictions(values, table)
+        check_column_order(values, table, self.task.rules.classes)
         if (positive := self.task.rules.positive) is not None and rows >= 20:
             flagged, passed = (
                 predictions.ranking(positive)[(values == positive) == s] for s in (True, False)
@@ -344,3 +330,16 @@ class PredictionsBuilder:
                     f"The metric {name!r} failed when tried on training labels "
                     f"({type(error).__name__}). It must take (y_true, y_pred) and return a number."
                 ) from error
+
+
+def _from_logits(logits: Any) -> Any:
+    """Return the probabilities for a table of logits, or for the positive class's logits."""
+    try:
+        values = containers.as_array(logits)
+        if values.ndim != 2 or values.dtype.kind != "f":
+            values = values.astype(np.float64)
+    except (TypeError, ValueError):
+        raise BadInput("Logits must be numbers.") from None
+    if values.ndim == 1:
+        return special.expit(values)
+    return probabilities.Softmax(values, np.dtype(np.float64))

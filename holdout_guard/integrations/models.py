@@ -162,7 +162,7 @@ def _as_stated(output: ModelOutput, kind: Any) -> ModelOutput:
     return replace(output, kind=kind)
 
 
-def _probability_table(output: ModelOutput) -> NDArray[Any]:
+def _probability_table(output: ModelOutput) -> NDArray[Any] | probabilities.Softmax:
     """Return probabilities or logits as probabilities, with a column for each class."""
     values, are_logits = containers.as_array(output.values), output.kind == "logits"
     if values.ndim == 1 or values.shape[1:] == (1,):
@@ -170,7 +170,8 @@ def _probability_table(output: ModelOutput) -> NDArray[Any]:
         return np.column_stack([1 - second_class, second_class])
     if not are_logits:
         return values
-    return probabilities.softmax(values, values.dtype if values.dtype.kind == "f" else np.float64)
+    own_precision = values.dtype if values.dtype in (np.float16, np.float32) else np.float64
+    return probabilities.Softmax(values, np.dtype(output.precision or own_precision))
 
 
 def _from_labels(

@@ -12,6 +12,7 @@ from holdout_guard.errors import BadInput
 from holdout_guard.integrations.framework import ModelOutput, OutputKind
 from holdout_guard.ledger import parameters
 from holdout_guard.ledger.records import Model
+from holdout_guard.metrics import probabilities
 from holdout_guard.metrics.tasks import Multiclass, Task
 from holdout_guard.progress import with_progress
 
@@ -56,10 +57,12 @@ def network_output(values: Any, kind: OutputKind, task: Task, classes: Any = Non
     if values.dtype.kind != "f":
         is_one_hot = isinstance(task, Multiclass) and values.ndim == 2 and values.shape[1] > 1
         return ModelOutput("probabilities" if is_one_hot else "labels", values)
-    table = values.reshape(len(values), -1).astype(np.float64)
+    table = values.reshape(len(values), -1)
+    if not probabilities.is_large(table.shape):
+        table = table.astype(np.float64)
     may_be_classes = task.rules.task_origin == "guessed" and table.shape[1] > 1
     if isinstance(task, Multiclass) or task.name == "multilabel" or may_be_classes:
-        return ModelOutput(kind, table, classes)
+        return ModelOutput(kind, table, classes, precision=np.float64)
     return ModelOutput("labels", values)
 
 

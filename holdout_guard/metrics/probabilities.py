@@ -86,12 +86,31 @@ class LargeTable:
 Probabilities = Floats | LargeTable
 
 
+@dataclass(frozen=True, eq=False)
+class Softmax:
+    """The probabilities for a table of logits, which are computed as their rows are read."""
+
+    logits: NDArray[Any]
+    dtype: np.dtype[Any]
+    """The precision in which they are computed."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.logits.shape
+
+    def __len__(self) -> int:
+        return len(self.logits)
+
+    def __getitem__(self, rows: Any) -> NDArray[Any]:
+        return np.asarray(special.softmax(self.logits[rows].astype(self.dtype), axis=1))
+
+
 def is_large(shape: tuple[int, ...]) -> bool:
     """Return whether probabilities of this shape are kept as a `LargeTable`."""
     return shape[1] > 2 and shape[0] * shape[1] > LARGE_CELLS
 
 
-def checked(given: NDArray[Any], codes: NDArray[np.int64], classes: int) -> Probabilities:
+def checked(given: NDArray[Any] | Softmax, codes: NDArray[np.int64], classes: int) -> Probabilities:
     """Return a model's probabilities with a column for each class, and rows that add up to 1.
 
     `codes` has the class of each given column. A large result goes on reading from `given`.
@@ -116,16 +135,6 @@ def checked(given: NDArray[Any], codes: NDArray[np.int64], classes: int) -> Prob
     read = given.__getitem__ if np.array_equal(codes, np.arange(classes)) else in_class_order
     table = LargeTable(read, np.where(np.abs(sums - 1) > 1e-9, sums, 1), classes)
     return table if is_large(table.shape) else np.asarray(table)
-
-
-def softmax(logits: NDArray[Any], dtype: Any) -> NDArray[Any]:
-    """Return each row's probabilities, computed in this precision."""
-    if logits.ndim != 2:  # It is refused later, for its shape.
-        return np.asarray(special.softmax(logits, axis=-1))
-    proba = np.empty_like(logits, dtype)
-    for at in row_blocks(logits.shape):
-        proba[at] = special.softmax(logits[at].astype(dtype), axis=1)
-    return proba
 
 
 def constant(row: Floats, rows: int) -> Probabilities:

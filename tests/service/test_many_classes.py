@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from scipy import special
 
 import holdout_guard as hg
 from holdout_guard.client import messages
@@ -103,6 +104,29 @@ def test_looks_need_little_more_memory_than_one_table():
         tracemalloc.stop()
     assert replays == [False, True]
     assert peak < 2.5 * tables[0].nbytes
+
+
+@pytest.mark.parametrize("source", ["array", "network"])
+def test_logits_give_the_score_of_their_probabilities_without_a_further_table(source):
+    study = sealed(10_000, 600, metric="log_loss")
+    X = study.test.features()
+    logits = -np.abs(X[:, :1] - np.arange(600)).astype(np.float32) / 50
+    tensor = pytest.importorskip("torch").from_numpy(logits) if source == "network" else None
+    study.test.score(proba=guess(X, classes=600))
+    tracemalloc.start()
+    try:
+        if tensor is None:
+            result = study.test.score(logits=logits)
+        else:
+            result = study.test.evaluate(lambda X: tensor, outputs="logits")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 3 * logits.nbytes  # The stored probabilities take twice the logits' bytes.
+    with study.test.open(reason="to check the score") as opened:
+        proba = special.softmax(logits.astype(np.float64), axis=1)
+        expected = -np.log(proba[np.arange(len(proba)), opened.y]).mean()
+    assert result.score == pytest.approx(expected, rel=1e-13)
 
 
 def test_the_signs_of_a_sketch_are_those_that_witness_files_rest_on():

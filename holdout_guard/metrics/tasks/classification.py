@@ -79,17 +79,13 @@ class Multiclass(Task):
         return codes
 
     def borrow_proba(self, given: Any, rows: int, order: Any = None) -> Probabilities:
-        try:
-            values = containers.as_array(given)
-            if values.ndim != 2 or values.dtype not in (np.float16, np.float32):
-                values = values.astype(np.float64, copy=False)
-        except (TypeError, ValueError):
-            raise BadInput("Probabilities must be numbers.") from None
-        if values.ndim == 1 and order is not None and len(order) == 1:
-            values = values[:, None]
-        elif values.ndim == 1 and self.rules.positive is not None:
-            values = np.column_stack([1 - values, values])
-            order = [self.rules.classes[1 - self.rules.positive], self.rules.positive_label]
+        values = given if isinstance(given, probabilities.Softmax) else _as_floats(given)
+        if isinstance(values, np.ndarray) and values.ndim == 1:
+            if order is not None and len(order) == 1:
+                values = values[:, None]
+            elif self.rules.positive is not None:
+                values = np.column_stack([1 - values, values])
+                order = [self.rules.classes[1 - self.rules.positive], self.rules.positive_label]
         codes = self.codes_in(order)
         if values.shape != (rows, len(codes)):
             raise BadInput(
@@ -196,3 +192,14 @@ class Binary(Multiclass):
     def out_of_fold(self, y_true: EncodedLabels, predictions: Predictions) -> OutOfFold:
         thresholds = diagnostics.trade_off(self.rules, y_true, predictions)
         return super().out_of_fold(y_true, predictions).replace(thresholds=thresholds)
+
+
+def _as_floats(proba: Any) -> NDArray[Any]:
+    """Return probabilities as an array of floats. A table keeps its precision."""
+    try:
+        values = containers.as_array(proba)
+        if values.ndim == 2 and values.dtype in (np.float16, np.float32):
+            return values
+        return values.astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        raise BadInput("Probabilities must be numbers.") from None
