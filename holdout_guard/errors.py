@@ -6,6 +6,7 @@ that Python can show a call where the terminal shows a command.
 
 import difflib
 import json
+import re
 import sys
 import traceback
 import warnings
@@ -51,7 +52,11 @@ class Argument:
             return f"--{flag}" if self.value else f"--no-{flag}"
         if self.value in (None, ""):
             return f"--{flag}"
-        return f"--{flag} {_quoted(self.value) if isinstance(self.value, str) else self.value}"
+        if not isinstance(self.value, str):
+            return f"--{flag} {self.value}"
+        # A shell would expand the $ of a column's name, for example, inside double quotes.
+        is_plain = re.fullmatch(r"[\w .-]+", self.value)
+        return f"--{flag} {_quoted(self.value) if is_plain else as_argument(self.value)}"
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,12 @@ class Step:
 
     action: Literal["score", "allow_reuse", "add_holdout", "close"]
     holdout: str = "test"
+
+    @classmethod
+    def to_new_holdout(cls, taken: Collection[str]) -> "Step":
+        """Return the step that adds a holdout, under a name that is not among those `taken`."""
+        names = ("new", *(f"new-{number}" for number in range(2, len(taken) + 2)))
+        return cls("add_holdout", next(name for name in names if name not in taken))
 
     def in_python(self) -> str:
         """Return the call that takes this step."""
@@ -77,8 +88,8 @@ class Step:
         if self.action == "add_holdout":
             name = as_argument(self.holdout)
             return (
-                f"guard add FILE --name {name}{flags_for(study)}, then features and score with "
-                f"--holdout {name}"
+                f"guard add FILE --name {name}{flags_for(study)}, then guard features and guard "
+                f"score with --holdout {name}"
             )
         command = {"allow_reuse": "reuse", "close": "close", "score": "score FILE"}[self.action]
         needs_reason = self.action != "score" or self.holdout == "reserve"

@@ -204,12 +204,17 @@ def gather(
         BadInput: A role has no such column, has missing values, or does not fit the rows.
     """
     if target is None:
-        raise BadInput(f"{argument} needs a target: a column's name, or one label a row.")
+        raise BadInput(
+            f"{argument} needs a target. Pass the name of the column to predict, or one label for "
+            "each row."
+        )
     roles = {"target": target, "key": key, "groups": groups, "time": time, "weights": weights}
     for role in ("key", "groups", "time", "weights"):
         if is_name(target, data) and is_name(roles[role], data) and roles[role] == target:
             raise BadInput(
-                Argument(role), f" is {target!r}, the target. That would hand out the labels."
+                Argument(role),
+                f" is {target!r}, the target. That would hand out the labels of the sealed rows. "
+                "Name another column.",
             )
     y, keys, group_values, times, weight_values = (
         None if given is None else _role_values(role, given, argument, data)
@@ -230,7 +235,10 @@ def gather(
     ]
     X = containers.without_columns(data, leaving) if leaving else data
     if containers.lost_its_rows(X):
-        raise BadInput(f"{argument} has no column left beside the target and the key.")
+        raise BadInput(
+            f"{argument} has no column left beside the target and the key. Add at least one "
+            "feature."
+        )
     rows = RowSet(
         X,
         y,
@@ -271,8 +279,8 @@ def conform(argument: str, other: RowSet, template: Any) -> RowSet:
         return replace(other, X=X[wanted])
     if containers.row_shape(X) != containers.row_shape(template):
         raise BadInput(
-            f"A row of {argument} has the shape {containers.row_shape(X)}, but a training row "
-            f"{containers.row_shape(template)}. Prepare both in the same way."
+            f"A row of {argument} has the shape {containers.row_shape(X)}, but a training row has "
+            f"the shape {containers.row_shape(template)}. Prepare both in the same way."
         )
     return other
 
@@ -341,7 +349,8 @@ def _named_column(role: str, name: Any, argument: str, data: Any) -> Any:
     names = containers.column_names(data)
     if names.count(name) > 1:
         raise BadInput(
-            Argument(role), f" is {name!r}, but {argument} has several columns of that name."
+            Argument(role),
+            f" is {name!r}, but {argument} has several columns of that name. Rename all but one.",
         )
     if name in names:
         return data[name]
@@ -350,8 +359,8 @@ def _named_column(role: str, name: Any, argument: str, data: Any) -> Any:
     if not containers.is_frame(data):
         raise BadInput(
             Argument(role),
-            f" is {name!r}, but {argument} ({type(data).__name__}) has no named columns. "
-            "Pass one value a row instead.",
+            f" is {name!r}, but {argument} ({type(data).__name__}) has no named columns. Pass one "
+            "value for each row instead.",
         )
     advice = suggest(name, [each for each in names if each != CONTENT_HASH])
     raise BadInput(Argument(role), f" is {name!r}, but {argument} has no such column. {advice}")
@@ -371,12 +380,14 @@ def _given_values(role: str, given: Any, data: Any) -> Any:
     nested = values.ndim == 1 and len(values) and isinstance(values[0], list | dict | np.ndarray)
     if values.ndim not in (1, 2) or (role != "target" and (nested or values.ndim == 2)):
         raise BadInput(
-            Argument(role), " must have one value a row. Several, or one-hot rows, cannot be used."
+            Argument(role), " must have one value a row, and it has several. Pass a single column."
         )
     if len(values) != rows:
         hint = " To name a column, pass its name alone." if len(values) < 4 else ""
         raise BadInput(
-            Argument(role), f" has {counted(len(values), 'value')}, but the data {rows} rows.{hint}"
+            Argument(role),
+            f" has {counted(len(values), 'value')}, but the data has {rows} rows. Pass one value "
+            f"for each row.{hint}",
         )
     if (
         containers.has_index(vector)

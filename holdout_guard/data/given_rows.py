@@ -155,7 +155,7 @@ def _read(data: Any, request: SourceRequest) -> _SourceRows:
     manifest = source.manifest()
     name = manifest.path or request.argument
     if not len(manifest.ids):
-        raise BadInput(f"{name} has no rows.")
+        raise BadInput(f"{name} has no rows. Check the code or file that it comes from.")
     if manifest.hashes is None:
         table, where = source.take(manifest.ids, labelled=True), None
     else:
@@ -356,12 +356,15 @@ def gather_fresh(sealed: ev.Sealed, train: RowSet, data: Any, target: Any) -> Ro
     roles = _resolved_roles(dict.fromkeys(_OPTIONAL_ROLES), source)
     rows = source.gather(roles | {"target": target})
     if rules.weights is not None and rows.weights is None:
-        raise BadInput(f"The study is weighted by {rules.weights}, which {source.name} lacks.")
+        raise BadInput(
+            f"The study is weighted by {rules.weights}, which {source.name} lacks. Add the "
+            "weights to the new rows."
+        )
     rows = dataset.conform(source.name, rows, train.X)
     if rows.time is not None and _time_is_number(rows, columns) != _time_is_number(train, columns):
         raise BadInput(
-            f"The time column {columns.time!r} holds dates on one side and numbers on the other, "
-            f"in the study and in {source.name}. Write both in the same way."
+            f"The time column {columns.time!r} is written differently in the study and in "
+            f"{source.name}: one has dates, and the other numbers. Write both in the same way."
         )
     _check_fresh_labels(source.name, rows, train, rules)
     return rows
@@ -377,7 +380,7 @@ def _check_fresh_labels(argument: str, rows: RowSet, train: RowSet, rules: Scori
     if is_binary and (unknown := int((labels.encode(rows.labels, rules.classes) < 0).sum())):
         raise BadInput(
             f"The new data has {counted(unknown, 'label')} beyond the study's two classes, "
-            f"{list(rules.classes)}."
+            f"{list(rules.classes)}. Correct those labels, or drop their rows."
         )
 
 

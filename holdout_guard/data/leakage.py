@@ -147,7 +147,8 @@ def split_hint(features: Any) -> Message | None:
         if _PERSON.fullmatch(_as_words(name)) and _is_repeating_id(view.column(position)):
             return (
                 f'The column "{name}" looks like an id that repeats, so a random split puts one '
-                "person on both sides: pass ",
+                "person in both the training rows and the test set, which makes the score too "
+                "good. Pass ",
                 Argument("groups", name),
                 " to keep their rows together.",
             )
@@ -160,8 +161,8 @@ def split_hint(features: Any) -> Message | None:
     for name, values in zip(names, probed, strict=True):
         if _are_dates(values) and not _BIRTH.search(_as_words(name)):
             return (
-                f'The column "{name}" looks like a date, so a random split trains on the future: '
-                "pass ",
+                f'The column "{name}" looks like a date, so a random split trains on the future, '
+                "which makes the score too good. Pass ",
                 Argument("time", name),
                 " to test on the latest rows.",
             )

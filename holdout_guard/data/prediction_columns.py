@@ -340,7 +340,7 @@ class PredictionColumns:
                 raise BadInput(
                     f"The column {proba_columns[label]!r} of {self.table.path} has "
                     f"{values[outside][0]:g} in row {outside.argmax() + 1} of the data, which is "
-                    "no probability. Give numbers from 0 to 1, or leave the column out."
+                    "not a probability. Give numbers from 0 to 1, or leave the column out."
                 )
         rest = 1 - next(iter(given.values()))
         return np.column_stack([given.get(label, rest) for label in classes])

@@ -43,12 +43,14 @@ from holdout_guard.text import counted
 Positions = NDArray[np.int64]
 _COUNTERS = ("id", "key", "index", "row", "rowid", "rownumber")
 _NONE_KNOWN = Either(
-    "Are they for another holdout? If not, keep the index of features(), or pass a plain array.",
+    "Are they for another holdout? If not, predict the rows that the holdout's features() "
+    "returns, and keep their index or pass a plain array.",
     "If they are for another holdout, name it with --holdout.",
 )
 _EACH_ONCE = Either(
-    "Keep the index of features(), or pass a plain array in its order.",
-    "Predict each row that guard features writes, once.",
+    "Predict each row that the holdout's features() returns. Keep the index of those rows, or "
+    "pass a plain array in their order.",
+    "Give one prediction for each row that guard features writes.",
 )
 
 
@@ -80,13 +82,17 @@ class Aligner:
         if getattr(given, "_fields", ())[:2] == ("predictions", "label_ids"):
             raise BadInput(
                 f"{argument} is the whole output of Trainer.predict. Pass the Trainer to "
-                "evaluate(), or for a classifier, logits=output.predictions to score()."
+                "evaluate(). For a classifier, you can also pass logits=output.predictions to "
+                "score()."
             )
         if isinstance(given, Mapping):
             values = pd.Series([containers.untensored(value) for value in given.values()])
             return self._by_key(argument, values, pd.Series(list(given)))
         if not isinstance(given, list | tuple) and np.ndim(given) == 0:
-            raise BadInput(f"{argument} must have one value a row, not be {type(given).__name__}.")
+            raise BadInput(
+                f"{argument} must have one value a row, and a single {type(given).__name__} was "
+                "given. Pass a list, an array or a Series."
+            )
         key = self.columns.key
         if key in containers.column_names(given) and self.rows.key is not None:
             return self._by_key(argument, containers.without_columns(given, [key]), given[key])
@@ -174,7 +180,10 @@ class Aligner:
 
         table = read_table(file.path, file.options, wanted, is_headed, row_names=True)
         if not table.rows:
-            raise BadInput(f"{file.path} has no rows.")
+            raise BadInput(
+                f"{file.path} has no rows. Write one prediction for each row that guard features "
+                "writes."
+            )
         return table
 
     @cached_property
@@ -258,7 +267,7 @@ class Aligner:
         rows, key, first = len(self.rows), self._key_name, table.names[0]
         if table.rows != rows:
             raise BadInput(
-                f"{table.path} has {counted(table.rows, 'prediction')}, and the holdout "
+                f"{table.path} has {counted(table.rows, 'prediction')}, and the holdout has "
                 f"{counted(rows, 'row')}. ",
                 _EACH_ONCE,
             )

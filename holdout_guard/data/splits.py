@@ -99,8 +99,9 @@ def draw(
         )
     if clusters is not None and (groups := len(np.unique(clusters))) < len(sizes) + 2:
         raise BadInput(
-            f"The data has {counted(groups, 'group')}, too few: each holdout needs one, and "
-            f"cross-validation two, which makes {len(sizes) + 2}."
+            f"The data has {counted(groups, 'group')}, too few to split. It needs "
+            f"{len(sizes) + 2}: one for each holdout, and two for cross-validation. Use smaller "
+            "groups, or add data."
         )
     if time is not None:
         return _draw_by_time(sizes, time, clusters)
@@ -162,7 +163,8 @@ def _draw_stratified(sizes: list[int], strata: NDArray[np.int64]) -> Partitions:
         if room.sum() < size:
             raise BadInput(
                 f"The target has {np.count_nonzero(counts)} classes in {len(strata)} rows, too "
-                f"many to seal {sum(sizes)} and train on each. If it is a number, pass ",
+                f"many to seal {sum(sizes)} rows and still train on every class. If the target is "
+                "a number, pass ",
                 Argument("task", "regression"),
                 ", and if it is free text, ",
                 Argument("task", "freeform"),
@@ -221,10 +223,12 @@ def _draw_by_time(sizes: list[int], time: NDArray[Any], clusters: Partitions | N
     )
     moments, position, weights = np.unique(starts, return_inverse=True, return_counts=True)
     if len(moments) <= len(sizes):
-        subject = "time has" if clusters is None else "The groups begin at"
+        subject = "The time column has" if clusters is None else "The groups begin at"
         raise BadInput(
             f"{subject} {counted(len(moments), 'distinct instant')}, too few to put each holdout "
-            "after the training rows."
+            "after the training rows. Use a finer time, or leave out ",
+            Argument("time"),
+            ".",
         )
     partitions = _cut_blocks(weights, sizes, training_blocks=1)[position]
     beginnings = [

@@ -173,7 +173,9 @@ class Splitter:
             if clusters is not None:
                 fit &= ~np.isin(clusters, clusters[held])
             if not fit.any():
-                raise BadInput("A fold has no earlier rows of other groups. Ask for fewer folds.")
+                raise BadInput(
+                    "A fold has no earlier rows of other groups to train on. Ask for fewer folds."
+                )
             yield np.flatnonzero(fit), np.flatnonzero(held)
 
     def _require_enough(self, available: int, grouped: bool) -> None:
@@ -190,7 +192,10 @@ def with_groups(splitter: Splitter, X: Any, y: Any, groups: Any) -> Splitter:
     """Return a splitter for these rows that uses `groups` in place of the study's groups."""
     values = containers.as_array(groups)
     if values.shape != (containers.length(X),):
-        raise BadInput(f"X has {containers.length(X)} rows, but groups the shape {values.shape}.")
+        raise BadInput(
+            f"X has {containers.length(X)} rows, but groups has the shape {values.shape}. Pass "
+            "one group for each row."
+        )
     structure = replace(splitter._structure, clusters=None, only_duplicates=False).of(X, y)
     return Splitter(
         replace(structure, clusters=pd.factorize(values)[0]), splitter.n_splits, splitter._seed

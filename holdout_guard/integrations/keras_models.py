@@ -24,7 +24,10 @@ class Keras(Framework):
     def predict(self, model: Any, X: Any, task: Task, *, with_scores: bool) -> ModelOutput:
         pieces = [model.predict_on_batch(batch) for batch in _batches_of(X)]
         if not isinstance(pieces[0], np.ndarray):
-            raise BadInput("The model must have one output. Pass a function of X that picks it.")
+            raise BadInput(
+                "The model must have one output. Pass a function of X that calls the model and "
+                "returns the output to score."
+            )
         return networks.network_output(np.concatenate(pieces), _output_kind(model), task)
 
     def identify(self, model: Any) -> Model:

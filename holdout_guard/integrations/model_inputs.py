@@ -25,7 +25,9 @@ def transformed(X: Any, transform: Any) -> Any:
     if hasattr(result, "dataset") and hasattr(result, "batch_sampler"):
         raise BadInput("transform returned a DataLoader, which may shuffle. Return its .dataset.")
     if not hasattr(result, "__len__") or containers.length(result) != rows:
-        raise BadInput(f"transform must return one row for each of the {rows} that it is given.")
+        raise BadInput(
+            f"transform must return one row for each of the {rows} rows that it is given."
+        )
     return containers.in_order_of(order, result)
 
 

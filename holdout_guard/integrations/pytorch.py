@@ -91,7 +91,8 @@ def run_in_batches(
             output = returned["logits"] if has_logits else returned
             if not torch.is_tensor(output):
                 raise BadInput(
-                    "The module must return one tensor. Pass a function of X that picks it."
+                    "The module must return one tensor. Pass a function of X that calls the "
+                    "module and returns the tensor to score."
                 )
             if not pieces:
                 kind = "logits" if has_logits else tracer.kind_of(output)

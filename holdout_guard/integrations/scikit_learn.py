@@ -129,7 +129,8 @@ def _rows_bagged(model: Any) -> Any:
     if "_n_samples" not in attributes:
         warn(
             f"This version of {type(model).__name__} does not tell how many rows it was fitted "
-            "on, so a fit on held-out rows may go unnoticed."
+            "on, so a fit on held-out rows may go unnoticed. Make sure that you fit it on "
+            "study.train alone."
         )
     return attributes.get("_n_samples")
 

@@ -38,6 +38,8 @@ def _hash_of_folder(folder: Path) -> str:
     paths = (path for path in folder.rglob("*") if not path.is_dir())
     names = sorted(path.relative_to(folder).as_posix() for path in paths)
     if not names:
-        raise BadInput(f"The artifact {folder} is a folder without files.")
+        raise BadInput(
+            f"The artifact {folder} is a folder without files. Give the path of the saved model."
+        )
     listing = "".join(f"{_hash_of_file(folder / name)}  {name}\n" for name in names)
     return hashlib.sha256(os.fsencode(listing)).hexdigest()

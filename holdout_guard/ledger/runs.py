@@ -618,7 +618,7 @@ class Ranking:
             "log_cv(..., greater_is_better=False) or True",
             "guard log-cv --lower-is-better or --greater-is-better",
         )
-        return fact, "Give the direction with any run's scores, as in ", say, "."
+        return fact, "Say which is better when you record any run's scores: ", say, "."
 
     @property
     def method(self) -> str:

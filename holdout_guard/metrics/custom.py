@@ -65,7 +65,8 @@ class CustomMetric(BaseMetric):
         """Return the metric, or raise `BadInput` if this process was not given its function."""
         if self.function is None:
             raise BadInput(
-                f"The study is scored by {self.name}, and a ledger keeps no code. Supply it: ",
+                f"The study is scored by {self.name}, a metric of your own, and a ledger keeps no "
+                "code. Supply the metric with ",
                 Either("hg.load(metric=...)", "--metric MODULE:NAME"),
                 ".",
             )

@@ -61,7 +61,9 @@ class Metric:
     def __post_init__(self) -> None:
         checked_text("A metric's name", self.name)
         if self.name in BUILT_IN or recorded_name(self.name) != self.name:
-            raise BadInput(f"{self.name!r} is a built-in metric's name. Give yours another.")
+            raise BadInput(
+                f"{self.name!r} is a built-in metric's name. Give your metric another name."
+            )
         if not callable(self.function) or is_made_scorer(self.function):
             raise BadInput(
                 f"The function of {self.name} must take (y_true, y_pred). A scorer needs no "

@@ -48,7 +48,10 @@ def probed(metric: CustomMetric, task: Task, y_true: EncodedLabels, X: object) -
             advice = f" If predictions have another form than the references, {_GIVE_VERSION}"
         raise BadInput(f"{error} It was tried on training labels.{advice}") from error.__cause__
     if spec.code and not _alike(values, again):
-        raise BadInput(f"{name} gives another value each time, so {_GIVE_VERSION}")
+        raise BadInput(
+            f"{name} gives another value each time, so it cannot be recognised by its values. To "
+            f"identify the metric, {_GIVE_VERSION}"
+        )
     if spec.code and not np.isfinite(values).any():
         raise BadInput(
             f"{name} gave no finite value when it was tried on training labels. If that is as it "
@@ -88,7 +91,10 @@ def require_scorable(
     """
     if not isinstance(metric, CustomMetric):
         if not task.has_classes and math.isinf(metric.value(labels, given)):
-            raise BadInput(f"The predictions are too large for {metric.name} to have a value.")
+            raise BadInput(
+                f"The predictions are too large for {metric.name} to have a value. Check the "
+                "model for overflow, and the scale of its predictions."
+            )
         return
     costly = metric.spec.per_row and not (metric.has_constant_baseline and task.predicts_labels)
     if costly or not metric.can_score(given):

@@ -155,7 +155,11 @@ class RulesRequest:
         outputs = outputs_of(rows)
         if issubclass(task, Multioutput) != bool(outputs):
             several = "several columns" if outputs else "one column"
-            raise BadInput(f"The target has {several}, so the task cannot be {task.name}.")
+            raise BadInput(
+                f"The target has {several}, so the task cannot be {task.name}. Leave out ",
+                Argument("task"),
+                ", and it is inferred from the target.",
+            )
         if task is not Freeform and not outputs and is_nested(rows.targets):
             # This raises an error that names the task for such a target.
             infer_task(rows.y)
@@ -173,7 +177,9 @@ class RulesRequest:
             if self.weights is not None:
                 require_weighable(own)
             if task.offers(own.name):
-                raise BadInput(f"{own.name!r} is a built-in metric's name. Give yours another.")
+                raise BadInput(
+                    f"{own.name!r} is a built-in metric's name. Give your metric another name."
+                )
             rules = rules.replace(metric=own.name, metric_named=True, custom=spec_of(own))
         elif self.metric is not None and not (rules.custom and self.metric == rules.metric):
             rules = rules.replace(custom=None)
@@ -182,13 +188,20 @@ class RulesRequest:
             rules = rules.replace(metric="mean_cost" if rules.costs else task.default_metric)
         rules = rules.replace(weights=self.weights)
         if self.weights is not None and rules.metric == "total_cost":
-            raise BadInput("With weights, score by mean_cost. total_cost is given beside it.")
+            raise BadInput(
+                "A study with weights cannot be scored by total_cost. Pass ",
+                Argument("metric", "mean_cost"),
+                ", and total_cost is reported beside it.",
+            )
         metric = task(rules).metric()
         # A goal belongs to one metric, and is dropped when the metric changes.
         goal = kept.goal if rules.metric == kept.metric else None
         goal = goal if self.goal is None else float(self.goal)
         if goal is not None and metric.bounds == (0, 1) and not 0 <= goal <= 1:
-            fault = f" is {goal:g}, but {metric.name} lies between 0 and 1."
+            fault = (
+                f" is {goal:g}, but {metric.name} lies between 0 and 1. Give a share, such as 0.9 "
+                "for 90%."
+            )
             raise BadInput(Argument("goal"), fault)
         return rules.with_metric(metric.name, metric.greater_is_better).replace(goal=goal)
 
@@ -220,7 +233,8 @@ def _positive(label: Any, rules: ScoringRules) -> int:
     """Return the code of the positive class. Raise `BadInput` unless the task is binary."""
     if rules.positive is None:
         raise BadInput(
-            Argument("positive"), f" applies to two classes, and this study is {rules.task}."
+            Argument("positive"),
+            f" applies to two classes, and this study is {rules.task}. Leave it out.",
         )
     return _code("positive", label, rules)
 
@@ -232,7 +246,9 @@ def _costs(given: Any, rules: ScoringRules) -> tuple[Cost, ...]:
         "--costs must be fp=COST,fn=COST for two classes, or ACTUAL:PREDICTED=COST",
     )
     if not rules.classes:
-        raise BadInput(_COSTS, f" apply to classes, and this study is a {rules.task}.")
+        raise BadInput(
+            _COSTS, f" apply to classes, and this study is a {rules.task}. Leave them out."
+        )
     if not isinstance(given, Mapping) or not given or not all(map(_finite, given.values())):
         raise BadInput(form, f", with finite numbers, not {given!r}.")
     if rules.positive is not None and {"fp", "fn"} <= set(given) <= {"fp", "fn", "tp", "tn"}:
@@ -247,7 +263,10 @@ def _costs(given: Any, rules: ScoringRules) -> tuple[Cost, ...]:
     else:
         raise BadInput(form, f", not {given!r}.")
     if not any(amounts.values()):
-        raise BadInput("Every cost is 0, so no model could be better than another.")
+        raise BadInput(
+            "Every cost is 0, so no model could be better than another. Give at least one kind of "
+            "mistake a cost."
+        )
     return tuple(Cost(*cell, float(amount)) for cell, amount in sorted(amounts.items()) if amount)
 
 
@@ -259,7 +278,7 @@ def _too_late(argument: str, given: Any, current: Any) -> SealConflict:
     """Return the error for a rule that was changed after a look."""
     return SealConflict(
         Argument(argument),
-        f" is {given!r}, but the study had {current!r} when a holdout was viewed, and a "
-        "rule chosen after a look is chosen on it. Leave it out, or give the earlier "
-        "value.",
+        f" is {given!r}, but the study had {current!r} when a holdout was viewed. It is fixed "
+        "from the first look on, so that it cannot be picked to suit the score. Leave it out, or "
+        "give the earlier value.",
     )

@@ -114,13 +114,15 @@ class CrossValidationPlan:
         positions = training.structure.positions(X, y)
         if train.weights is not None and positions is None:
             raise BadInput(
-                "The study has weights, so X must keep the training rows' order or index."
+                "The study has weights, and X could not be matched to the rows that they belong "
+                "to. X must keep the training rows' order or index."
             )
         if y_true is None:
             if positions is None:
                 raise BadInput(
-                    f"The {containers.length(X)} rows of X are not the {len(train)} training "
-                    "rows in their order or under their index, so pass y too."
+                    f"The {containers.length(X)} rows of X could not be matched to the "
+                    f"{len(train)} training rows by their order or their index, so their labels "
+                    "are unknown. Keep the order or the index, or pass y too."
                 )
             y, y_true = containers.take(train.y, positions), training.y_true[positions]
         if isinstance(primary, RowMetric) and primary.spec.takes_row and positions is None:
@@ -388,7 +390,10 @@ def with_routed_groups(estimator: Any, scoring: Any, groups: Any, params: Any) -
     if not (routed and isinstance(params, Mapping) and "groups" in params):
         return groups, params
     if groups is not None:
-        raise BadInput("The groups are given twice. Under metadata routing, keep those in params.")
+        raise BadInput(
+            "The groups are given twice. Under metadata routing, keep those in params, and leave "
+            "out groups=."
+        )
     each_scorer = scoring.values() if isinstance(scoring, Mapping) else [scoring]
     calls = [(estimator, "fit"), *((scorer, "score") for scorer in each_scorer)]
     requested = any(get_routing_for_object(who).consumes(call, ["groups"]) for who, call in calls)
@@ -429,7 +434,10 @@ def _fit_fold(
         if weights is not None:
             predictions = predictions.weighted_by(weights[fold[0] if calls else fold[1]])
         if not primary.can_score(predictions) and (primary.name in built_in or not calls):
-            raise BadInput(f"{primary.name} needs probabilities, and this estimator gives none.")
+            raise BadInput(
+                f"{primary.name} needs probabilities, and this estimator gives none. Use an "
+                "estimator with predict_proba."
+            )
         values = dict.fromkeys(built_in.values(), math.nan)
         if predictions.is_finite:
             values = task.measure(values, task.encode(containers.as_array(y_rows)), predictions)
@@ -487,7 +495,8 @@ def _with_weights(name: str, scorer: Any, weights: Floats | None, fold: Fold) ->
             return scorer(fitted, X_rows, y_rows, sample_weight=weights[next(splits)])
         except TypeError as error:
             raise BadInput(
-                f"The study has weights, and the scorer {name} failed when given sample_weight."
+                f"The study has weights, and the scorer {name} failed when given sample_weight. "
+                "Give its function a parameter sample_weight=None."
             ) from error
 
     return weighted
@@ -570,7 +579,8 @@ def _frozen_flaw(estimator: Any, backend: Backend) -> str | None:
         if seen in ours:
             warn(
                 f"{fact}, and was fitted on {seen} rows, as many as this study has. It has seen "
-                "the rows that it is scored on, so this run is not ranked."
+                "the rows that it is scored on, so this run is not ranked. Cross-validate the "
+                "model without freezing it."
             )
             return "a frozen model saw the validation rows"
         if seen is None and hasattr(part, "predict"):
@@ -582,7 +592,10 @@ def _encoded_labels(y: Any, rows: int, task: Task, training: TrainingSet) -> Enc
     """Return the user's y encoded. Raise `BadInput` unless it fits X and is the study's target."""
     values = containers.as_array(y)
     if values.shape != (rows, *training.rows.targets.shape[1:]):
-        raise BadInput(f"X has {rows} rows, but y has the shape {values.shape}.")
+        raise BadInput(
+            f"X has {rows} rows, but y has the shape {values.shape}. Pass one label for each row "
+            "of X."
+        )
     y_true = task.encode(values)
     task.check_derived(y_true, training.y_true)
     return y_true

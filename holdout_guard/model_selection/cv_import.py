@@ -14,7 +14,7 @@ from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 
 from holdout_guard.data.sources import containers
-from holdout_guard.errors import Argument, BadInput, warn
+from holdout_guard.errors import Argument, BadInput, Either, warn
 from holdout_guard.integrations import models, pipelines
 from holdout_guard.ledger import events as ev
 from holdout_guard.ledger import parameters
@@ -123,7 +123,7 @@ class CvReader:
         else:
             named = {str(name): (folds, ()) for name, folds in given.items()}
         if not named:
-            raise BadInput("log_cv() was given no scores.")
+            raise BadInput("log_cv() was given no scores. Pass one score for each fold.")
         scores = dict(self.named_scores(name, *values) for name, values in named.items())
         if isinstance(given, Mapping) and "fit_time" in given:
             self._warn_of_class_one(scores)
@@ -212,7 +212,11 @@ class CvReader:
             own = self.task.metric(name).greater_is_better
             if given not in (None, own) and name == rules.metric:
                 better = "greater" if own else "lower"
-                raise BadInput(f"A {better} {name} is better, and that cannot be turned round.")
+                raise BadInput(
+                    f"A {better} {name} is better, and that cannot be changed. Leave out ",
+                    Either("greater_is_better=", "--greater-is-better and --lower-is-better"),
+                    ".",
+                )
             return own
         if given is not None or negated:
             return False if negated else given
@@ -365,7 +369,7 @@ class CvReader:
             )
         warn(
             f"The dict does not say what test_score is, so it is recorded as {default}. Pass ",
-            *(_METRIC, " to say."),
+            *(_METRIC, " to name the metric."),
         )
         return default
 

@@ -75,5 +75,8 @@ def warn_if_leaky(folds: list[Fold], structure: Structure) -> str | None:
         fault = "train on rows that come after the validation rows"
     else:
         return None
-    warn(f"These folds {fault}, which flatters the CV score. The folds of study.cv() do not.")
+    warn(
+        f"These folds {fault}, which makes the CV score too good. Pass cv=study.cv() for folds "
+        "that avoid this."
+    )
     return f"its folds {fault}"

@@ -46,7 +46,8 @@ def validate(
         flaw = "its model saw the validation rows"
         warn(
             f"The model was fitted on {given.rows_seen} rows, and study.train has "
-            f"{len(training.rows)}. It seems to have seen the validation rows, so it is not ranked."
+            f"{len(training.rows)}. It seems to have seen the validation rows, so it is not "
+            "ranked. Fit it on study.train alone."
         )
     recorded = recorded.replace(
         checkpoint=given.model, params=given.params, inputs=given.inputs, flaw=flaw

@@ -87,7 +87,7 @@ class BeginLook(Command[tuple[ScoringRules, RowSet]], frozen=True):
         if view.rules.weights is not None and rows.weights is None:
             raise BadInput(
                 f"The study is weighted by {view.rules.weights}, but the {view.state.spec.title} "
-                "was sealed without weights. Seal its rows again, with them."
+                "was sealed without weights. Seal its rows again, this time with their weights."
             )
         return view.rules, rows
 
@@ -172,8 +172,9 @@ class AllowReuse(Command[None], frozen=True):
         holdout, reason = self.holdout, self.reason
         if holdout == "reserve":
             error = ReserveLocked(
-                f'the reserve of "{study.name}" allows one look, with no override. ',
-                *("Score new data instead: ", Step("add_holdout", "new")),
+                f'the reserve of "{study.name}" allows one look, and cannot be reused. ',
+                "Score new data instead: ",
+                Step.to_new_holdout(study.view(holdout).holdouts),
             )
             raise study.refuse(holdout, Refusal("no-override", error), self.CALL, reason)
         state = study.view(holdout).state
@@ -194,7 +195,8 @@ class AllowReuse(Command[None], frozen=True):
             warn(
                 Argument("max_looks"),
                 f" is a total, and the {state.spec.title} has had "
-                f"{counted(view.views.spent, 'look')}, so no further one is allowed yet.",
+                f"{counted(view.views.spent, 'look')}, so no further one is allowed yet. Give a "
+                f"number above {view.views.spent}.",
             )
         _correct_for_reuse(study, view)
 

@@ -42,10 +42,13 @@ def compare(
     summary = StudySummary.read(study.ledger, study.name)
     a, b = summary.book.first_of(one), summary.book.first_of(other)
     if a.id == b.id:
-        raise BadInput(f'Both are the run "{a.name}", or repeats of it. Name two runs.')
+        raise BadInput(f'Both are the run "{a.name}", or repeats of it. Name two different runs.')
     for run in (a, b):
         if run.started.split != study.split:
-            raise BadInput(f'The run "{run.name}" is from another split. Make it again.')
+            raise BadInput(
+                f'The run "{run.name}" is from another split of the data, so its scores are for '
+                "other rows. Run it again on the current split."
+            )
     rules = study.rules(summary.history)
     latest_first = reversed(study.holdouts(summary.history).values())
     for state in sorted(filter(may_use, latest_first), key=lambda each: summary.views(each).looks):
@@ -123,8 +126,12 @@ def _by_cv(study: SealedStudy, summary: StudySummary, a: RunRecord, b: RunRecord
         if flaw == ROWS_LEFT_OUT and a.source_of(name).folds == b.source_of(name).folds:
             flaw = None  # Both left out the same rows.
         if flaw or not scores.finite or not summary.rules.still_hold_for(scores):
-            why = flaw or ("scored under other rules" if scores.finite else "a score is not finite")
-            raise BadInput(f'The run "{run.name}" cannot be compared: {why}.')
+            other_rules = "it was scored under other rules than the study has now"
+            why = flaw or (other_rules if scores.finite else "a score is not finite")
+            raise BadInput(
+                f'The run "{run.name}" cannot be compared: {why}. Put that right, and record its '
+                "scores again."
+            )
     if unknown_direction := summary.ranked_by(name).warning:
         raise BadInput(*unknown_direction)
     alike = math.isclose(a.fold_size(name), b.fold_size(name), rel_tol=0.05)
@@ -196,7 +203,7 @@ def _by_folds(name: str, a: RunRecord, b: RunRecord) -> ConfidenceInterval | Non
         if a.checkpoints or b.checkpoints:
             raise BadInput(
                 f'"{a.name}" and "{b.name}" were not scored on the same validation set, so their '
-                "scores cannot be paired. Validate both on the present one."
+                "scores cannot be paired. Validate both on the current validation set."
             )
         raise BadInput(
             f'"{a.name}" and "{b.name}" were cross-validated on different folds, so their scores '

@@ -36,18 +36,20 @@ def require_same(rows_of: Rows, rules: ScoringRules, metric: Metric) -> None:
     spec = rules.custom
     if metric.name != rules.metric:
         raise SealConflict(
-            Argument("metric"), f" is {metric.name}, but the study is scored by {rules.metric}."
+            Argument("metric"),
+            f" is {metric.name}, but the study is scored by {rules.metric}. Pass the metric that "
+            "the study was sealed with.",
         )
     if spec is None or not is_same(rows_of, rules, metric, spec):
         known = "its code, with the constants and functions that it uses"
         if spec and spec.probe:
-            known = "its values on a probe of training rows"
+            known = "its values on a sample of training rows"
         if spec and spec.version is not None:
             known = f"its version, {spec.version!r}"
         raise SealConflict(
-            f"This {metric.name} is not the one that the study was sealed with, which is known by "
-            f"its direction, its bounds and {known}. Supply that one. Sealing again changes the "
-            "metric, but only before the first look."
+            f"This {metric.name} is not the one that the study was sealed with. A metric is "
+            f"recognised by its direction, its bounds and {known}. Pass the original metric. "
+            "Sealing again changes the metric, but only before the first look."
         )
 
 

@@ -48,9 +48,14 @@ def choose(study: SealedStudy, run_id: int) -> None:
             was_chosen = any(choice.event.run == first.id for choice in history.choices)
             if was_chosen and not book.runs[run_id].withdrawn_itself:
                 return  # A script is run again that chose the run, and then withdrew it.
-            raise BadInput(f'The run "{first.name}" was withdrawn, so it cannot be chosen.')
+            raise BadInput(
+                f'The run "{first.name}" was withdrawn, so it cannot be chosen. Choose another run.'
+            )
         if first.started.split != study.split:
-            raise BadInput(f'The run "{first.name}" is from an earlier split. Make it again.')
+            raise BadInput(
+                f'The run "{first.name}" is from an earlier split of the data, so its scores are '
+                "for other rows. Run it again on the current split."
+            )
         chosen = ev.Chosen(first.id)
         if not _is_current_choice(study, history, chosen):
             writer.append(chosen)

@@ -145,7 +145,7 @@ class LookScorer:
         for fact in failures.values():
             warn(
                 f"{fact}, and is left out. The look is counted. Mend the function and repeat the "
-                "call, which is a replay."
+                "call, which costs no further look."
             )
         return scores
 
@@ -378,8 +378,9 @@ class LookScorer:
         assert look.submission is not None
         if excess := look.submission.baseline_excess_rows:
             warn(
-                f"The baseline was fitted on {counted(excess, 'row')} beyond the training rows, so "
-                "it may have seen the holdout. The model is not compared with it."
+                f"The baseline was fitted on {counted(excess, 'row')} beyond the training rows, "
+                "so it may have seen the holdout. The model is not compared with it. Fit the "
+                "baseline on study.train alone."
             )
         elif advantage:
             check = (advantage.baseline_score, advantage.p_value, advantage.level, advantage.beats)

@@ -22,8 +22,9 @@ def settle(study: SealedStudy, *, classes: bool) -> None:
             if not classes:
                 return
             raise BadInput(
-                f'"{study.name}" is scored as a regression, and this model is a classifier. The ',
-                *("study was sealed again since, so seal it with ", Argument("task", "multiclass")),
+                f'"{study.name}" is scored as a regression, and this model is a classifier. The '
+                "study was sealed again after this process opened it, so seal it once more, with ",
+                Argument("task", "multiclass"),
                 ".",
             )
         if latest.rules.task_origin == "guessed":  # Or else another process has settled it.

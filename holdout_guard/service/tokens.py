@@ -58,7 +58,10 @@ def add(
             quota.
     """
     if not _NAME.fullmatch(name):
-        raise BadInput(f"A token's name has up to 100 letters, digits and . @ + -, not {name!r}.")
+        raise BadInput(
+            "A token's name may have up to 100 letters, digits and the characters . @ + -, so "
+            f"{name!r} cannot be used."
+        )
     if role == "reviewer" and (max_looks or per_day):
         raise BadInput("A reviewer takes no look, so leave out --max-looks and --per-day.")
     secret = f"hg_{secrets.token_urlsafe(32)}"

@@ -42,7 +42,8 @@ class TrainingSet:
             if count >= len(rows):
                 raise BadInput(
                     Argument("validation_size", version.validation.size),
-                    f" leaves none of the {len(rows)} unsealed rows to train on.",
+                    f" leaves none of the {len(rows)} unsealed rows to train on. Choose a smaller "
+                    "size.",
                 )
             # Drawn by name, so that an edit to the data moves few rows in or out.
             names = np.asarray(rows.ids if rows.key is None else rows.key)
@@ -113,7 +114,8 @@ class TrainingSet:
         count = splits.row_count(splits.checked_size("size", size), structure.rows)
         if not 0 < count < structure.rows:
             raise BadInput(
-                f"size={size!r} leaves one side of the {structure.rows} training rows empty."
+                f"size={size!r} leaves one side of the {structure.rows} training rows empty. Give "
+                f"a share such as 0.2, or a number of rows below {structure.rows}."
             )
         partitions = self._draw(count, np.arange(structure.rows))
         return np.flatnonzero(partitions == splits.TRAIN), np.flatnonzero(partitions == splits.TEST)

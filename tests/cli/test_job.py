@@ -219,7 +219,7 @@ def test_refusals_and_warnings_name_commands_and_flags(guard):
     assert not re.search(r"study\.\w|\w=|\w\(", text)
     for way_on in (
         'pass --groups "patient"',
-        "Use that first: guard score FILE",
+        "Score the test set first: guard score FILE",
         "guard add FILE --name new --study 'my study'",
         "guard score FILE --study 'my study' --holdout reserve --reason \"...\"",
         "guard reuse --study 'my study' --reason \"...\"",

@@ -82,7 +82,7 @@ def test_a_regular_expression_keeps_each_patient_on_one_side(pets, pattern):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "message"), [(r"subject\d+", "dark/patient0_0.png"), ("(", "no regular expression")]
+    ("pattern", "message"), [(r"subject\d+", "dark/patient0_0.png"), ("(", "not a regular expr")]
 )
 def test_a_pattern_that_does_not_find_the_groups_is_refused(pets, pattern, message):
     with pytest.raises(hg.BadInput, match=message):
@@ -259,7 +259,7 @@ def test_a_table_s_faulty_paths_are_named(pets):
     table = table_of(pets)
     with pytest.raises(hg.BadInput, match="no such column"):
         hg.seal("scans", table, "label", files="file")
-    with pytest.raises(hg.BadInput, match="cannot be the target, the key or the groups"):
+    with pytest.raises(hg.BadInput, match="cannot also be the target, the key or the"):
         hg.seal("scans", table, "label", files="path", key="path")
     table.loc[4, "path"] = "gone.png"
     with pytest.raises(hg.BadInput, match=r"gone\.png: No such file"):

@@ -57,7 +57,7 @@ def test_an_unknown_direction_names_no_best_until_a_flag_gives_it(guard, name):
 
 def test_a_direction_that_fits_no_metric_is_refused(guard):
     write("runs.csv", "name,test_rmse", "a,1.5")
-    assert "turned round" in guard("import", "runs.csv", "--greater-is-better", code=2).stderr
+    assert "be changed" in guard("import", "runs.csv", "--greater-is-better", code=2).stderr
     assert "'zork'" in guard("import", "runs.csv", "--lower-is-better", "zork", code=2).stderr
 
 

@@ -96,7 +96,7 @@ def test_runs_that_cannot_be_paired_are_refused():
     for other, message in (
         ("two", "different folds"),
         ("empty", "no CV metric in common"),
-        ("three", "Name two runs"),
+        ("three", "Name two different runs"),
         ("tow", "Did you mean 'two'"),
     ):
         with pytest.raises(hg.BadInput, match=message):

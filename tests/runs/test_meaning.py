@@ -88,7 +88,7 @@ def test_another_scorer_cannot_take_the_primary_metrics_name():
     expected = cross_validate(tree(), *study.train, cv=study.cv(), scoring=["accuracy", "f1"])
     assert cv["accuracy"].folds == pytest.approx(expected["test_accuracy"])
     assert cv["accuracy_scorer"].folds == pytest.approx(expected["test_f1"])
-    with pytest.raises(hg.BadInput, match="cannot be turned round"):
+    with pytest.raises(hg.BadInput, match="cannot be changed"):
         study.run().log_cv([0.5, 0.6], greater_is_better=False)
 
 

@@ -186,7 +186,7 @@ def test_row_numbers_that_moved_are_no_key():
     frame = people().sort_values("y").assign(id=range(500))
     seal(frame)
     for moved in (EDITS["shuffled"](frame), shuffled_within_classes(frame)):
-        with pytest.raises(hg.SealConflict, match="must stay with its row"):
+        with pytest.raises(hg.SealConflict, match="still belongs to the same row"):
             seal(moved.assign(id=range(500)))
 
 

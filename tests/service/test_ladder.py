@@ -174,7 +174,7 @@ def test_a_second_name_climbs_the_same_ladder_by_the_same_rules():
     with quietly():
         same, other = seal(name="same"), seal(name="other", metric="recall")
     assert climb(same, 62) == [False]
-    with pytest.raises(hg.SealConflict, match="first climbed by accuracy"):
+    with pytest.raises(hg.SealConflict, match="was judged by accuracy"):
         climb(other, 90)
 
 

@@ -208,7 +208,7 @@ def test_every_open_is_a_look_and_a_second_is_refused():
         with pytest.raises(hg.HoldoutSpent):
             rows.log(accuracy=0.99)
     assert (study.test.looks, "viewed at least once" in result.stamp) == (1, True)
-    with pytest.raises(hg.HoldoutSpent, match=r"evaluate\(\) and score\(\) replay"):
+    with pytest.raises(hg.HoldoutSpent, match=r"evaluate\(\) and score\(\), scoring"):
         study.test.open(reason="error analysis")
 
 

@@ -59,7 +59,7 @@ def test_the_reserve_is_locked_then_needs_a_reason_and_has_no_override():
     with pytest.raises(hg.BadInput, match="needs a reason"):
         study.reserve.evaluate(model)
     assert study.reserve.evaluate(model, reason="last").stamp == "Reserve viewed once."
-    with pytest.raises(hg.ReserveLocked, match="no override"):
+    with pytest.raises(hg.ReserveLocked, match="cannot be reused"):
         study.reserve.allow_reuse(reason="please")
     with pytest.raises(hg.HoldoutSpent):
         study.reserve.evaluate(fitted(study, 1), reason="again")

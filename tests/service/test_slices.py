@@ -118,7 +118,7 @@ def test_recorded_slices_replay_after_a_purge(guard):
 @pytest.mark.parametrize(
     ("by", "message"),
     [
-        ("y", "no one feature"),
+        ("y", "no feature has that name"),
         ("regoin", "Did you mean 'region'"),
         (np.zeros(310), "the name of a column"),
         ("name", "310 values"),

@@ -46,7 +46,9 @@ def as_utf8(content: bytes, given: str | None) -> tuple[bytes, list[str]]:
         text = content.decode(_PYTHON_CODECS.get(encoding, encoding) if guessed else encoding)
     except LookupError:
         raise BadInput(
-            f"{encoding!r} is no encoding. Try ", Argument("encoding", "cp1252"), "."
+            f"{encoding!r} is not the name of an encoding. Try ",
+            Argument("encoding", "cp1252"),
+            ".",
         ) from None
     except UnicodeError as error:
         advice = by_flag("Name its encoding with --encoding.")

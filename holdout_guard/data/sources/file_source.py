@@ -76,8 +76,9 @@ class FileSource(DataSource):
         names = _paths_in(frame, column, listed.path or request.argument)
         if column in (roles.key, roles.target, roles.groups):
             raise BadInput(
-                f"The column {column!r} has the paths, which may spell out the labels and are "
-                "not handed out. It cannot be the target, the key or the groups too."
+                f"The column {column!r} has the paths, which may spell out the labels and are not "
+                "handed out. So it cannot also be the target, the key or the groups. Name another "
+                "column."
             )
         root = Path.cwd()
         if listed.path and names and (Path(listed.path).parent / names[0]).exists():
@@ -156,7 +157,10 @@ def _paths_in(frame: Any, column: Any, name: str) -> list[str]:
     paths = containers.as_array(frame[column]).tolist()
     for row, path in enumerate(paths, start=1):
         if not isinstance(path, str | os.PathLike) or not str(path).strip() or "\0" in str(path):
-            raise BadInput(f"Row {row} of {name} has {path!r} as its {column!r}, which is no path.")
+            raise BadInput(
+                f"Row {row} of {name} has {path!r} as its {column!r}, which is not a path. "
+                "Correct that cell, or drop its row."
+            )
     return list(map(str, paths))
 
 

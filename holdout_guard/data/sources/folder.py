@@ -53,7 +53,8 @@ def labelled_files(root: Path, *, is_training_data: bool) -> tuple[list[str], li
     _keep_only_images(root, by_class)
     if loose := [e.name for e in entries if images.is_image(e.name) and not e.is_dir()]:
         warn(
-            f"Left out {counted(len(loose), 'image')} in no class's folder: {_first(root, loose)}."
+            f"Left out {counted(len(loose), 'image')} in no class's folder: "
+            f"{_first(root, loose)}. To use an image, move it into the folder of its class."
         )
     if is_training_data and (empty := [name for name in classes if not by_class[name]]):
         # Other loaders would number the classes with this one, and a model's outputs would shift.
@@ -88,7 +89,7 @@ def groups_in(root: Path, names: list[str], pattern: Any) -> list[str]:
         search = re.compile(str(pattern)).search
     except re.error as error:
         raise BadInput(
-            Argument("groups"), f" is {pattern!r}, which is no regular expression: {error}."
+            Argument("groups"), f" is {pattern!r}, which is not a regular expression: {error}."
         ) from None
     groups = []
     for name in names:

@@ -205,7 +205,9 @@ class HuggingFaceSource(DataSource):
     def _row_hashes(self, table: pd.DataFrame) -> list[str]:
         features = [name for name in table.columns if name != self._roles.target]
         if not features:
-            raise BadInput("The data set has no column beside its labels.")
+            raise BadInput(
+                "The data set has no column beside its labels. Add the column that the model reads."
+            )
         return [f"{each:016x}" for each in pd.util.hash_pandas_object(table[features], index=False)]
 
     def _with_opaque_paths(self, batch: Any) -> Any:

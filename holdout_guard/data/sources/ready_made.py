@@ -62,7 +62,10 @@ def unpack(data: Any, target: Any, given: Mapping[str, tuple[Any, Any]]) -> dict
                 *(argument, ", or pass only the training rows as the data."),
             )
     if unused:
-        warn(f"These splits of the data are left out: {list(unused)}.")
+        warn(
+            f"These splits of the data are left out: {list(unused)}. Only a training, a "
+            "validation and a test split are used."
+        )
     return parts
 
 

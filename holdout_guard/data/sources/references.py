@@ -93,7 +93,10 @@ def fetch(content: Any, references: pd.DataFrame | None, *, labelled: bool) -> A
         BadInput: A row has changed or vanished, or its source is not open in this process.
     """
     if references is None:
-        raise LedgerError("These rows are sealed by reference, so only their owner can read them.")
+        raise LedgerError(
+            "These rows are sealed by reference: the ledger lists them and keeps no copy, so only "
+            "the ledger's owner can read them. Ask the owner for the data."
+        )
     pieces = []
     for source, ids in unchanged_runs(content, references):
         pieces.append(source.take(ids, labelled=labelled))

@@ -158,7 +158,10 @@ def _refusing() -> Iterator[None]:
             "right encoding."
         ) from None
     except msgspec.EncodeError as error:
-        raise BadInput(f"The data is too large to store ({error}). Seal row indices.") from None
+        raise BadInput(
+            f"The data is too large to store ({error}). Seal a table of row numbers and labels "
+            "instead, and keep the features beside it."
+        ) from None
 
 
 def unpack(data: bytes | bytearray) -> dict[str, Any]:
@@ -289,7 +292,9 @@ def _unpack_polars(is_frame: bool, data: bytes) -> Any:
     try:
         import polars
     except ImportError:
-        raise LedgerError("These rows were sealed from polars. Install it to read them.") from None
+        raise LedgerError(
+            "These rows were sealed from polars. To read them, run: pip install polars"
+        ) from None
     frame = polars.read_ipc(io.BytesIO(data))
     return frame if is_frame else frame.to_series()
 

@@ -118,7 +118,8 @@ def _features_and_label(item: Any, target: Any) -> tuple[Any, Any]:
         if len(names) == 1:
             return {name: item[name] for name in item if name != names[0]}, item[names[0]]
         raise BadInput(
-            f"The data set's items have the keys {list(item)}. Name the label's as the ",
+            f"The data set's items have the keys {list(item)}. Pass the key that holds the label "
+            "as the ",
             *(Argument("target"), "."),
         )
     if not isinstance(item, tuple | list) or len(item) < 2:

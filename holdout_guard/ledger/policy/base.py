@@ -76,7 +76,7 @@ class Policy:
         if step is not None:
             raise BadInput(
                 *(Argument("step"), " is for ", Argument("policy", "ladder")),
-                ". Give that, or leave it out.",
+                ". Choose that policy, or leave out the step.",
             )
         return PolicySpec(cls.name, max_looks)
 

@@ -29,7 +29,10 @@ class Ladder(Policy):
         if max_looks is None:
             raise BadInput(
                 *(Argument("policy", cls.name), " needs ", Argument("max_looks")),
-                ": its bound rests on it.",
+                ", because a ladder limits overfitting only if the number of looks is fixed "
+                "beforehand. Add it, as in ",
+                Argument("max_looks", 100),
+                ".",
             )
         return PolicySpec(cls.name, max_looks, step=step)
 
@@ -37,9 +40,11 @@ class Ladder(Policy):
         if self.spec.step or bounds() == (0, 1):
             return None
         return BadInput(
-            f"A ladder's default step is for scores from 0 to 1, and {metric} is none. Give ",
+            f"A ladder's default step is for scores from 0 to 1, and {metric} is not such a "
+            "score. Seal with ",
             Argument("step", ""),
-            f" the gain in {metric} that a look must exceed: about one standard error.",
+            f" set to the gain in {metric} that counts as an improvement. About one standard "
+            "error of the score is a good choice.",
         )
 
     def admit_call(self, call: LookCall) -> Refusal | None:
@@ -63,9 +68,10 @@ class Ladder(Policy):
             return Refusal("ladder", error)
         if state.judged_by and not state.judged_by.scores_like(call.rules):
             conflict = SealConflict(
-                f"The {state.spec.title} is a ladder that was first climbed by "
-                f'{state.judged_by.metric} under other rules than "{call.study}" has now, so its '
-                "looks could not be compared. Score under those rules, or close it: ",
+                f"The {state.spec.title} is a ladder whose first look was judged by "
+                f'{state.judged_by.metric}, under other scoring rules than "{call.study}" has '
+                "now, so a new look could not be compared with it. Seal with the earlier rules, "
+                "or close the ladder: ",
                 Step("close", state.spec.name),
             )
             return Refusal("ladder-rules", conflict)

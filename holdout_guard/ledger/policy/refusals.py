@@ -52,7 +52,7 @@ def locked(
     if test.spent or test.direct.via("close") or test.closing_elsewhere:
         return None
     fact = f'the reserve of "{study}" is for the very end, and the test set was never viewed. '
-    return Refusal("locked", ReserveLocked(fact, "Use that first: ", Step("score")))
+    return Refusal("locked", ReserveLocked(fact, "Score the test set first: ", Step("score")))
 
 
 def spent(call: LookCall) -> Refusal | None:
@@ -72,7 +72,8 @@ def spent(call: LookCall) -> Refusal | None:
         rule, fact = "closed", f"was closed, and its labels were handed out. That was {closing}"
     elif state.retired:
         rule, fact = "retired", "is retired: the final model was refitted on its rows"
-        fact += ", and only a new reason reopens it" if state.overrides else ""
+        if state.overrides:
+            fact += ". To reuse it once more, give a reason that you have not given before"
         hint = _why_no_replay(call)
     elif seen.closing_elsewhere and not state.overrides:
         closing = _circumstances(call, seen.closing_elsewhere)
@@ -100,8 +101,8 @@ def _how_spent(call: LookCall) -> str:
     last = _circumstances(call, max(reversed(looks), key=lambda each: each.at or ""))
     if any(each.fraction != 1 for each in looks):
         return (
-            f"allows {counted(budget, 'look')}, and its rows have had {seen.spent} on average "
-            f"as part of other holdouts or this one, the last {last}"
+            f"allows {counted(budget, 'look')}, and its rows have had {seen.spent} on average as "
+            f"part of other holdouts or this one. The last look was taken {last}"
         )
     if budget == seen.spent == 1:
         return f"allows one look, taken {last}"
@@ -128,15 +129,16 @@ def _why_no_replay(call: LookCall) -> tuple[str, ...]:
     """Return a hint for a call that its author may have expected to be a replay."""
     if call.name == "open":
         return (
-            "Every open() is a new look. evaluate() and score() replay the same predictions for "
-            "free, so a script that uses them can be run again.",
+            "Every open() is a new look. With evaluate() and score(), scoring the same "
+            "predictions again is free, so a script that uses them can be run again.",
         )
     model = call.model
     if model and model.digest and any(look.event.model == model for look in call.state.looks):
         return (
-            "The same estimator was scored before, with other predictions or another request. "
-            "Likely causes: it has no random_state, or the columns, dtypes or target changed. "
-            "A new or edited custom metric, baseline or slice column also takes a look.",
+            "The same estimator was scored before, but this call is not an exact repeat, so it "
+            "would be a new look. Likely causes: the estimator has no random_state, or the "
+            "columns, dtypes or target changed. A new or edited custom metric, baseline or slice "
+            "column also takes a look.",
         )
     return ()
 
@@ -167,13 +169,15 @@ def takes_no_entry(study: str, state: HoldoutState) -> Refusal | None:
 def _ways_on(history: History, state: HoldoutState, holdouts: dict[str, HoldoutState]) -> Message:
     """List the steps that would give a further score. One that would be refused is left out."""
     if state.hides_scores:
-        return ("\nIt is a ladder. To see its scores, close it: ", Step("close", state.spec.name))
+        return (
+            "\nIt is a ladder, which hides its scores until it is closed. To see its scores, "
+            "close it: ",
+            Step("close", state.spec.name),
+        )
     if state.questions:
         reuse = Step("allow_reuse", state.spec.name)
         return ("\nEvaluate on new questions. Or reuse these, and say so: ", reuse)
-    names = ("new", *(f"new-{number}" for number in range(2, len(holdouts) + 2)))
-    unused = next(name for name in names if name not in holdouts)
-    ways: list[Message] = [("Score new data:     ", Step("add_holdout", unused))]
+    ways: list[Message] = [("Score new data:     ", Step.to_new_holdout(holdouts))]
     reserve = holdouts.get("reserve")
     if reserve and looks_left(history, reserve) != 0 and not locked("", history, reserve, holdouts):
         size = f"   ({counted(reserve.spec.rows, 'row')}, once only)"

@@ -93,7 +93,8 @@ class PolicyRequest:
                 return None
             raise SealConflict(
                 f"the {state.spec.title} cannot become a {wanted.name}: it was closed, opened to "
-                "reuse, or drawn by a watched script. Seal new rows as one."
+                "reuse, or drawn by a watched script, so its labels may have been seen. Seal new "
+                "rows with that policy instead."
             )
         return self._change_for(state)
 
@@ -114,8 +115,8 @@ class PolicyRequest:
         if not state.hides_scores and not wanted.needs_unseen_labels:
             ending = (", or allow more looks on the record: ", Step("allow_reuse", state.spec.name))
         raise SealConflict(
-            f"the {state.spec.title} was viewed under the policy {state.policy.describe()}, so "
-            f"it cannot become {wanted.describe()}. Leave it out",
+            f"the {state.spec.title} was viewed under the policy {state.policy.describe()}, so it "
+            f"cannot become {wanted.describe()}. Leave out the new policy",
             *ending,
         )
 
@@ -140,9 +141,10 @@ def _require_no_larger_budget(history: History, state: HoldoutState, wanted: Pol
     policy = max((each.policy for each in (state, *holdouts)), key=_looks_allowed)
     if _looks_allowed(policy_of(wanted)) > _looks_allowed(policy):
         raise SealConflict(
-            f"the rows of the {state.spec.title} were viewed under the policy {policy.describe()}: "
-            f"{describe(looks[-1])}. So the policy cannot become {policy_of(wanted).describe()}. "
-            "Leave it out, and allow more looks on the record: ",
+            f"the rows of the {state.spec.title} were viewed under the policy "
+            f"{policy.describe()}: {describe(looks[-1])}. So the policy cannot become "
+            f"{policy_of(wanted).describe()}. Leave out the new policy, and allow more looks on "
+            "the record: ",
             Step("allow_reuse", state.spec.name),
         )
 

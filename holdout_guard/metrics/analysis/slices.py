@@ -50,7 +50,9 @@ def parts_of(X: Any, name: str) -> list[Part]:
         raise BadInput(_BY, " needs rows with named columns, such as those of a data frame.")
     if names.count(name) != 1:
         raise BadInput(
-            _BY, f" is {name!r}, but no one feature has that name. ", suggest(name, names)
+            _BY,
+            f" is {name!r}, but no feature has that name, or several have. ",
+            suggest(name, names),
         )
     values = pd.Series(containers.as_array(X[containers.column_names(X)[names.index(name)]]))
     known = values.dropna().infer_objects()
@@ -60,7 +62,9 @@ def parts_of(X: Any, name: str) -> list[Part]:
         known = _quartiles(known)
     if (count := known.nunique()) > MOST_VALUES:
         raise BadInput(
-            _BY, f" is {name!r}, which has {count:,} values. The most for slices is {MOST_VALUES}."
+            _BY,
+            f" is {name!r}, which has {count:,} values. A score can be sliced by at most "
+            f"{MOST_VALUES} values, so choose a column with fewer.",
         )
     parts: list[Part] = [
         (value.item() if isinstance(value, np.generic) else value, rows.index.to_numpy())

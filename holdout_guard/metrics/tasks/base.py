@@ -249,5 +249,9 @@ def one_for_each_row(predicted: Any, rows: int) -> NDArray[Any]:
     values = containers.as_array(predicted)
     if values.shape != (rows,):
         found = f"{len(values)} predictions" if values.ndim == 1 else f"the shape {values.shape}"
-        raise BadInput(f"Expected one prediction for each of {rows} rows, and got {found}.")
+        raise BadInput(
+            f"Expected one prediction for each of {rows} rows, and got {found}. Predict exactly "
+            "the rows that are scored, in their order: for a holdout, those that its features() "
+            "returns."
+        )
     return values

@@ -37,11 +37,15 @@ class Freeform(Task):
             predicted = containers.as_array(predicted)
         if len(predicted) != rows:
             raise BadInput(
-                f"Expected one prediction for each of {rows} rows, and got {len(predicted)}."
+                f"Expected one prediction for each of {rows} rows, and got {len(predicted)}. "
+                "Predict exactly the rows that are scored, in their order."
             )
         values = answers.plain(predicted)
         if missing := int(pd.isna(values).sum()):
-            raise BadInput(f'{missing} of the {rows} predictions are missing. No answer is "".')
+            raise BadInput(
+                f"{missing} of the {rows} predictions are missing. Where the model gave no "
+                'answer, pass an empty text, "".'
+            )
         serialization.pack_cells(values)  # It refuses what the ledger could not keep.
         return values
 
@@ -53,7 +57,10 @@ class Freeform(Task):
 
     def check_derived(self, y_true: EncodedLabels, train: EncodedLabels) -> None:
         if not np.isin(answers.codes(y_true), answers.codes(train)).all():
-            raise BadInput("y is not the study's target, so its scores could not be ranked.")
+            raise BadInput(
+                "y is not the study's target, so its scores could not be ranked with the others. "
+                "Pass the labels of study.train."
+            )
 
     def constant_baseline(
         self, train: EncodedLabels, rows: int, metric: BaseMetric, weights: Floats | None = None

@@ -28,7 +28,10 @@ class Multioutput(Task):
     def encode(self, values: NDArray[Any]) -> EncodedLabels:
         table = self._table(values, "The target")
         if not np.isfinite(table).all():
-            raise BadInput(f"A {self.name} target must hold finite numbers only.")
+            raise BadInput(
+                f"A {self.name} target must hold finite numbers only. Drop the rows with other "
+                "values, or fill them in."
+            )
         return table
 
     def decode(self, y_true: EncodedLabels) -> NDArray[Any]:
@@ -41,7 +44,10 @@ class Multioutput(Task):
         dense = containers.as_dense(predicted)
         table = self._table(containers.as_array(dense), "The predictions")
         if len(table) != rows:
-            raise BadInput(f"Expected predictions for {rows} rows, and got {len(table)}.")
+            raise BadInput(
+                f"Expected predictions for {rows} rows, and got {len(table)}. Predict exactly the "
+                "rows that are scored, in their order."
+            )
         return table
 
     def as_numbers(self, y_true: EncodedLabels) -> NDArray[np.float64]:
@@ -50,7 +56,10 @@ class Multioutput(Task):
 
     def check_derived(self, y_true: EncodedLabels, train: EncodedLabels) -> None:
         if np.isin(y_true.astype("f4"), train.astype("f4")).mean() < 0.5:
-            raise BadInput("y is not the study's target, so its scores could not be ranked.")
+            raise BadInput(
+                "y is not the study's target, so its scores could not be ranked with the others. "
+                "Pass the labels of study.train."
+            )
 
     def constant_baseline(
         self, train: EncodedLabels, rows: int, metric: BaseMetric, weights: Floats | None = None
@@ -107,5 +116,8 @@ class Multilabel(Multioutput):
     def _table(self, values: NDArray[Any], what: str) -> EncodedLabels:
         table = super()._table(values, what)
         if not np.isin(table, (0, 1)).all():
-            raise BadInput(f"{what} of a multilabel study must be 0 or 1, not probabilities.")
+            raise BadInput(
+                f"{what} of a multilabel study must be 0 or 1, not probabilities. Apply a "
+                "threshold first."
+            )
         return table.astype(np.int64)

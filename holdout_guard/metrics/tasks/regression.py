@@ -28,7 +28,10 @@ class Regression(Task):
     def encode(self, values: NDArray[Any]) -> EncodedLabels:
         floats = labels.numbers(values)
         if floats is None or not np.isfinite(floats).all():
-            raise BadInput("A regression target must hold finite numbers only. Convert it first.")
+            raise BadInput(
+                "A regression target must hold finite numbers only. Convert any text to numbers, "
+                "and drop the rows with an infinite value."
+            )
         return floats
 
     def decode(self, y_true: EncodedLabels) -> NDArray[Any]:

@@ -55,7 +55,7 @@ def submit(study: SealedStudy, holdout: str, request: LookRequest) -> bool:
     if policy.looks_left(view.history, view.state) == 0 and not view.state.hides_scores:
         warn(
             f"The {view.state.spec.title} has no look left, so closing it will score the entries "
-            "in a look beyond its policy."
+            "in a look beyond its policy. The stamp will count that look."
         )
     return True
 

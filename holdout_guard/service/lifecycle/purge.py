@@ -72,7 +72,10 @@ class Purge:
         }
         with writing(self.ledger, None) as writer:
             if not self.unneeded.keys() <= _unneeded(writer).keys():
-                raise LedgerError("The ledger changed meanwhile. Nothing was purged: repeat it.")
+                raise LedgerError(
+                    "Another process changed the ledger meanwhile. Nothing was purged: run guard "
+                    "purge again."
+                )
             writer.put(*kept.values())
             digests = {lineage: blob.digest for lineage, blob in kept.items()}
             writer.purge(ev.Purged(tuple(self.unneeded), digests))

@@ -89,11 +89,15 @@ def _warn_if_estimate_fails(
     runs = [own] if own else book.candidates_for(study.split, event.model, event.inputs)
     for run in runs:
         if run.withdrawal:
-            warn(f"The run {run.name!r} was withdrawn, so the final model has no sound estimate.")
+            warn(
+                f"The run {run.name!r} was withdrawn, so the final model has no sound estimate. "
+                "Refit the model of another run."
+            )
         if lost := sorted(run.fit_params.keys() - set(given)):
             warn(
                 f"The run {run.name!r} was fitted with {', '.join(lost)}, and the final model is "
-                "not, so the estimate may not hold for it. Pass params=lambda X, y: {...}."
+                "not, so the estimate may not hold for it. Pass a function that returns those "
+                "arguments to fit, as in params=lambda X, y: {...}."
             )
 
 
@@ -184,7 +188,8 @@ def _of_run(
 def _no_estimate(study: SealedStudy, subject: str) -> BadInput:
     return BadInput(
         f'No holdout of "{study.name}" has scored {subject}, so the refitted model would have no '
-        "estimate. Evaluate it first, or name the look's run with run=."
+        "estimate. Evaluate the model first. If you have, pass run= with the name of the run that "
+        "was scored."
     )
 
 

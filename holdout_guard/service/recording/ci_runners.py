@@ -27,7 +27,7 @@ def refusal_on_runner(place: Place, reader: Reader, call: LookCall) -> Refusal |
         return None
     reuse: Message = ()
     if state.spec.role != "reserve" and not state.hides_scores:
-        reuse = (" Or allow it, and say so: ", Step("allow_reuse", state.spec.name))
+        reuse = (" Or allow the look, and say why: ", Step("allow_reuse", state.spec.name))
     error = HoldoutSpent(
         f'the {state.spec.title} of "{call.study}" takes no new look in this CI job: the job made '
         "the ledger, so the record of the look would vanish with it. Take the look on your own "

@@ -117,9 +117,10 @@ class LookEvents:
             return same_model.id
         if rivals := book.candidates_for(split, model, submission.inputs):
             self.warnings.append(
-                f"The runs {' and '.join(repr(run.name) for run in rivals)} differ only in their "
-                "data or arguments to fit, and a fitted model does not tell which it had. So this "
-                "look is tied to neither. Repeat the call with run=, which is a replay."
+                f"The runs {' and '.join(repr(run.name) for run in rivals)} differ only in "
+                "their data or arguments to fit, and a fitted model does not tell which it had. "
+                "So this look is tied to neither run. Repeat the call with run= and the run's "
+                "name, which costs no further look."
             )
         if model is None or not model.digest:
             # Nothing identifies this model, so it gets a digest that no later model will have.

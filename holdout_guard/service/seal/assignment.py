@@ -62,10 +62,16 @@ def assign(name: str, given: GivenRows, goal: Goal, standing: RowStanding) -> Pl
     partitions[standing.live & (partitions == TRAIN)] = WITHHELD
     withheld = partitions == WITHHELD
     if fresh := int((withheld & standing.in_fresh_holdout).sum()):
-        notes += (f"{counted(fresh, 'row')} withheld: they may belong to a fresh holdout.",)
+        notes += (
+            f"{counted(fresh, 'row')} withheld from training, because they may belong to a "
+            "holdout that was added to the study later.",
+        )
     for study, sealed in standing.sealed_by.items():
         if count := int((withheld & sealed).sum()):
-            notes += (f'{counted(count, "row")} withheld: the study "{study}" has sealed them.',)
+            notes += (
+                f'{counted(count, "row")} withheld: the study "{study}" has sealed them, so no '
+                "model may train on them.",
+            )
     return replace(placement, partitions=partitions, notes=notes)
 
 
@@ -156,7 +162,8 @@ class DrawSplit:
         if empty := [ARGUMENTS[p] for p in given.pieces if p != TRAIN and p not in partitions]:
             raise SealConflict(
                 *("The rows of ", Argument(empty[0])),
-                " belong to a fresh holdout of this study. Score them there: ",
+                " belong to a fresh holdout of this study, one that was added after sealing. "
+                "Score them there, with that holdout's name for NAME: ",
                 Step("score", "NAME"),
             )
         if excluded.all():
@@ -180,8 +187,9 @@ class DrawSplit:
             partitions[pool] = _draw(rows, pool, sizes, clusters, self.plan, self.rules)[pool]
             if late := int((partitions[pool] == WITHHELD).sum()):
                 notes.append(
-                    f"{counted(late, 'row')} withheld: their groups began before a holdout's "
-                    "time, and reach into it."
+                    f"{counted(late, 'row')} withheld: their groups began before the time that a "
+                    "holdout covers, and training on their later rows would leak that time into "
+                    "the model."
                 )
         extras = {"clusters": clusters, "trained": trained}
         return Placement(partitions, np.arange(len(rows)), extras, tuple(notes))
@@ -204,8 +212,9 @@ class BeginPeriod:
         if reused := int((exposed & (given.partitions == TEST)).sum()):
             raise SealConflict(
                 Argument("test_data"),
-                f' has {counted(reused, "row")} that "{name}" has handed out or scored, and a '
-                "period's test set takes new rows alone.",
+                f' has {counted(reused, "row")} that "{name}" has handed out or scored, and a new '
+                "period must be tested on rows that nobody has seen. Remove those rows from the "
+                "test data.",
             )
         still_sealed = (standing.ever_sealed | standing.live) & ~exposed
         doubtful = standing.doubtful & ~exposed & ~still_sealed
@@ -304,17 +313,21 @@ def _withholding_notes(rows: RowSet, plan: Plan, doubtful: int, unsafe: int) -> 
     """Return the warnings about rows that a stored split can put in no partition."""
     notes = []
     if doubtful:
-        advice = "" if rows.key is not None else " With a key column every row is recognised."
-        notes.append(
-            f"{counted(doubtful, 'row')} withheld, since they could be sealed rows.{advice}"
-        )
+        note = f"{counted(doubtful, 'row')} withheld, since they could be sealed rows."
+        if rows.key is None:
+            note += " To have every row recognised, seal with a key: a column that identifies rows."
+        notes.append(note)
     if unsafe and plan.period is not None:
-        notes.append(f"{counted(unsafe, 'new row')} withheld until the next period.")
+        notes.append(
+            f"{counted(unsafe, 'new row')} withheld until the next period, so that they can be "
+            "tested on then."
+        )
     elif unsafe:
         notes.append(
-            f"{counted(unsafe, 'new row')} withheld: they belong with a holdout, by "
-            "their group, their time or the data that they came in. To score a model on them, "
-            "make them a fresh holdout, with add_holdout() or guard add, or begin a period."
+            f"{counted(unsafe, 'new row')} withheld: they belong with a holdout, by their group, "
+            "their time or the data that they came in, so training on them would leak. To score a "
+            "model on them, seal them as a holdout of their own, with study.add_holdout() or "
+            "guard add, or begin a new period."
         )
     return tuple(notes)
 
@@ -324,8 +337,8 @@ def _period_notes(waiting: int, tied: int, doubtful: int) -> tuple[str, ...]:
     notes = []
     if waiting:
         notes.append(
-            f"The last test set was never viewed, so its {counted(waiting, 'row')} "
-            "stay sealed, in this period's."
+            f"The last test set was never viewed, so its {counted(waiting, 'row')} stay sealed, "
+            "as part of this period's test set."
         )
     if tied:
         notes.append(
@@ -333,7 +346,9 @@ def _period_notes(waiting: int, tied: int, doubtful: int) -> tuple[str, ...]:
             "training rows, by their group or their time."
         )
     if doubtful:
-        notes.append(f"{counted(doubtful, 'row')} withheld, since they could be old rows.")
+        notes.append(
+            f"{counted(doubtful, 'row')} withheld, since they could be old rows that were edited."
+        )
     return tuple(notes)
 
 
@@ -382,7 +397,7 @@ def _check_still_apart(name: str, rows: RowSet, partitions: Partitions) -> None:
     if rows.groups is not None:
         groups = value_hashes(rows.groups)
         if shared := len(np.intersect1d(groups[train], groups[sealed])):
-            fault = f"has {counted(shared, 'group')} on both sides"
+            fault = f"has {counted(shared, 'group')} in both the training rows and a holdout"
     if rows.time is not None and rows.time[train].max() >= rows.time[sealed].min():
         fault = "does not put the holdouts after the training rows in time"
     if fault:
@@ -410,13 +425,14 @@ def _with_duplicates_as_given(name: str, given: GivenRows, recognised: Recognise
 
 def unrecognised(name: str, rows: RowSet, doubtful: int) -> SealConflict:
     advice: Message = (
-        " If it is the same data, pass ",
+        " If it is the same data with edits, pass ",
         Argument("key", ""),
         " with a column that identifies each row.",
     )
     if rows.key is not None:
         advice = (
-            " A key must stay with its row and label, as a row number does not in a shuffle.",
+            " If it is the same data, check that each key still belongs to the same row and "
+            "label. A row number, for example, changes when the rows are shuffled.",
         )
     elif references.has_hashes(rows.X):
         advice = (
@@ -424,10 +440,10 @@ def unrecognised(name: str, rows: RowSet, doubtful: int) -> SealConflict:
             "ones may be edited copies. Restore the sealed content.",
         )
     return SealConflict(
-        f'{doubtful} of these {len(rows)} rows cannot be told from the rows that "{name}" has '
-        "sealed.",
+        f"{doubtful} of these {len(rows)} rows could not be matched to the rows of the study "
+        f'"{name}", so sealed rows could end up in training.',
         *advice,
-        " Data that is really other data, or another target, needs another study name.",
+        " If it is other data, or has another target, seal it under another study name.",
         *RESPLIT,
     )
 
@@ -436,7 +452,10 @@ def _moved(name: str, given: GivenRows, rows: int) -> SealConflict:
     """Return the error for ready-made partitions that disagree with the stored split."""
     pieces = Either(" and ".join(ARGUMENTS[partition] for partition in given.pieces), "These files")
     return SealConflict(
-        pieces, f' put {counted(rows, "row")} on another side than "{name}" has sealed.', *RESPLIT
+        pieces,
+        f' put {counted(rows, "row")} on another side of the split than "{name}" has sealed. Pass '
+        "the split as it was first sealed.",
+        *RESPLIT,
     )
 
 
@@ -453,8 +472,11 @@ def _tied_to_training(
 
 
 def _no_new_rows(name: str, plan: Plan, tied: int, doubtful: int) -> SealConflict:
-    why = f" {tied} belong with the training rows, by their group or their time." if tied else ""
-    why += f" {doubtful} cannot be told from old rows." if doubtful else ""
+    why = ""
+    if tied:
+        why += f" Of the new rows, {tied} belong with the training rows, by their group or time."
+    if doubtful:
+        why += f" {doubtful} of the rows could be old rows that were edited."
     return SealConflict(
         f'The data has no new row to test "{name}" on, so the period {plan.period!r} cannot '
         f"begin.{why} Seal again when the table has grown, or leave out ",

@@ -95,9 +95,10 @@ def renamed_target_error(
     for each in _find(place, history, name, given, _may_be_renamed_target):
         if each.same_data:
             return SealConflict(
-                f'These are the rows of the study "{each.study}" in the witness file, whose '
-                "target had another name. If the target is the same, use that study's name, or "
-                "give the column its earlier name. If it is another target, say so on the record: ",
+                f'These are the rows of the study "{each.study}" in the project\'s witness file, '
+                "which records what other clones have sealed. That study's target had another "
+                "name. If the target is the same, use that study's name, or give the column its "
+                "earlier name. If it is another target, say so on the record: ",
                 *(Argument("unrelated", "your reason"), "."),
             )
     return None
@@ -160,8 +161,9 @@ def unmatched_error(committed: CommittedSplit) -> SealConflict:
             "has the ledger seal it and commit the result, and from then on use the same "
         )
     return SealConflict(
-        f'This looks like the data of the study "{committed.study}" in the witness file, but its '
-        "rows could not be matched to the sealed rows, so those could reach training. ",
+        f'This looks like the data of the study "{committed.study}" in the project\'s witness '
+        "file, which records what other clones have sealed. Its rows could not be matched to the "
+        "sealed rows, so sealed rows could reach training. ",
         *(advice, Argument("key", ""), ". If it is other data, say so on the record: "),
         *(Argument("unrelated", "your reason"), "."),
     )

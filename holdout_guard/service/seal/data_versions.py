@@ -66,7 +66,11 @@ def build(
     source, notes = given.source, (*placement.notes, *_class_notes(given.rows, placement, rules))
     train, train_content = _partition_rows(given, placement, TRAIN)
     if not len(train):
-        raise SealConflict(f'The data holds none of the training rows of "{name}".', *RESPLIT)
+        raise SealConflict(
+            f'The data holds none of the training rows of "{name}". Pass the whole data set, as '
+            "you did when you first sealed it.",
+            *RESPLIT,
+        )
     train, _ = _with_first_y_true(train, rules)
     stored, blobs, unchanged = {}, [], {}
     for partition, holdout in enumerate(holdouts, start=TEST):
@@ -89,8 +93,8 @@ def build(
     unnamed = given.columns.target is None and containers.is_frame(train.X)
     if unnamed and (column := column_holding(train.X, train.labels)):
         notes += (
-            f"The column {column!r} holds the target, so it hands out the labels and flatters "
-            "every score. Drop it, or name it as the target.",
+            f"The column {column!r} holds the target, so a model could read the answers from it, "
+            "and every score would be too good. Drop it, or name it as the target.",
         )
     return BuiltVersion(
         DataVersion(source, given.columns, train_part, stored, notes), blobs + new_blobs, train
@@ -176,7 +180,8 @@ def _unchanged_holdout(
     if not same_columns or recognised.match.recoding:
         raise SealConflict(
             "The data has other columns or labels than before, and no row of the holdout "
-            f'"{holdout}" of "{name}". Pass the sealed rows too, prepared likewise.',
+            f'"{holdout}" of "{name}". Pass the whole data set, with the sealed rows prepared in '
+            "the same way as the others.",
             *RESPLIT,
         )
     return recognised.sealed.version.holdouts[holdout]

@@ -156,8 +156,8 @@ def _check_new(
             ".",
         )
         raise LeakError(
-            f'"{study.name}" already has {share}, by their key or their content, so they are not '
-            "new data. Pass only rows that it has never had.",
+            f'"{study.name}" already has {share}, judging by their key or their content, so they '
+            "are not new data. Pass only rows that the study has never had.",
             *(() if overlap.certain.any() else way_on),
         )
     return declared

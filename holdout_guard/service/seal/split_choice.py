@@ -68,7 +68,11 @@ def _first_seal(
     specs = tuple(spec.replace(unrelated=declared) for spec in proposal.split.holdouts)
     proposal = replace(proposal, split=proposal.split.replace(holdouts=specs))
     if rows.groups is None and rows.time is None and (hint := split_hint(rows.X)):
-        effect: Message = (" That takes ", Argument("resplit", "your reason"), " now.")
+        effect: Message = (
+            " The random split is already sealed, so to replace it, also pass ",
+            Argument("resplit", "your reason"),
+            ".",
+        )
         if builder.wanted.has_test_data:
             effect = (" Your own split then stays, and is checked for that leak.",)
         return proposal.with_remark((*hint, *effect))
@@ -81,8 +85,8 @@ def _related(builder: ProposalBuilder, relative: Relative) -> Proposal:
         return builder.other_target(relative.study)
     proposal = _sealed_before(builder, relative.study, builder.history.seals[relative.study])
     remark = (
-        f'This is the data of the study "{relative.study}". Looks follow the rows, so '
-        f'"{builder.name}" shares its holdouts and their counts.'
+        f'This is the data of the study "{relative.study}". A look counts against the rows under '
+        f'any name, so "{builder.name}" shares its holdouts and their counts.'
     )
     return replace(proposal, remarks=((remark,), *proposal.remarks))
 
@@ -132,9 +136,11 @@ def _ended_period(
     same = [sealed for sealed in seals if sealed.version.source == builder.given.source]
     target = builder.wanted.among(name, same or seals, builder.given.source)
     ended = f'The period {seals[0].split.plan.period or "start"!r} of "{name}" has ended, so '
+    advice = "Seal with the name of the latest period, or of a new one."
     if target is None:
-        raise SealConflict(ended + "it cannot be split again.")
-    remarks = () if same else ((ended + "it keeps the rows that it had, and not these.",),)
+        raise SealConflict(f"{ended}it cannot be split again. {advice}")
+    remark = (f"{ended}it keeps the rows that it had, and today's data is not used. {advice}",)
+    remarks = () if same else (remark,)
     return Proposal(target.split, target.version, target.rules, remarks=remarks)
 
 
@@ -146,7 +152,7 @@ def _with_size_remark(proposal: Proposal) -> Proposal:
     if not isinstance(share, float) or rows < 2 * proposal.split.rows:
         return proposal
     remark = (
-        f"The test set was drawn from {proposal.split.rows:,} rows, so its {test:,} are "
+        f"The test set was drawn from {proposal.split.rows:,} rows, so its {test:,} rows are "
         f"{test / rows:.1%} of today's {rows:,}, not {share:.0%}. For a larger one, pass ",
         *(Argument("resplit", "your reason"), "."),
     )
@@ -164,8 +170,9 @@ def _like_purged(study: str) -> SealConflict:
 
 def _in_doubt(study: str) -> SealConflict:
     return SealConflict(
-        f'This looks like the data of the study "{study}", but its rows cannot be told one by '
-        "one, so sealed rows could reach training. If it is that data, seal both with the same ",
+        f'This looks like the data of the study "{study}", but its rows could not be matched one '
+        "by one to that study's rows, so sealed rows could reach training. If it is that data, "
+        "seal both with the same ",
         *(Argument("key", ""), ", or draw a new split on the record with "),
         *(Argument("resplit", "your reason"), ". If it is other data, say so on the record: "),
         *(Argument("unrelated", "your reason"), "."),

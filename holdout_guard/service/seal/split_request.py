@@ -73,8 +73,8 @@ class SplitRequest:
             raise SealConflict(
                 f'"{name}" is sealed ',
                 *self._difference(splits[-1]),
-                ". Trying splits until one scores well is a way of choosing on the test set. "
-                "Leave it out.",
+                ". Trying splits until one scores well would make the test score too good. To "
+                "keep the sealed split, leave that argument out.",
                 *RESPLIT,
             )
         return fitting
@@ -118,7 +118,9 @@ class SplitRequest:
         if self.seed not in (None, plan.seed):
             return "with ", Argument("seed", plan.seed), f", not {self.seed}"
         if self.group_duplicates is False and plan.group_surprising:
-            return "with duplicates on one side, not ", Argument("group_duplicates", False)
+            return "with copies of a row kept on one side of the split, not with ", Argument(
+                "group_duplicates", False
+            )
         if self.group_duplicates and not plan.group_duplicates:
             return "without ", Argument("group_duplicates", True)
         if self.group_duplicates not in (None, plan.group_duplicates):
