@@ -391,7 +391,7 @@ def test_doubtful_scores_are_recorded_under_the_advised_metric(user, scores, adv
     advice = user.words(argument("metric", advised))
     assert advice in user.hears(lambda: user.log_cv(scores))
     user.log_cv(scores, advice)
-    assert recorded in hg.load("s").runs[0].cv
+    assert recorded in hg.load("s").runs[-1].cv
 
 
 def test_a_study_gains_the_advised_validation_set(guard):
@@ -418,7 +418,7 @@ def test_scikit_learns_default_score_is_recorded_under_the_advised_metric():
     scores = cross_validate(DummyClassifier(), *study.train, cv=2)
     assert 'metric="accuracy"' in user.hears(lambda: user.log_cv(scores))
     user.log_cv(scores, 'metric="accuracy"')
-    assert "accuracy" in study.runs[0].cv
+    assert "accuracy" in study.runs[-1].cv
 
 
 def test_a_weighted_study_takes_the_advised_cost_metric(user):

@@ -118,8 +118,9 @@ class LocalBackend(Backend):
                 hashes = {look.place for look in witnessed}
                 text = (
                     f'The {state.spec.title} of "{self.name}" had '
-                    f"{counted(missing, 'earlier look')} that this ledger lacks, as a witness file "
-                    f"tells: {self._why_looks_are_missing(hashes)}. Every stamp includes them."
+                    f"{counted(missing, 'earlier look')} that this ledger lacks: "
+                    f"{self._why_looks_are_missing(hashes)}. They are known from a witness file, "
+                    "which records looks outside the ledger. Every stamp includes them."
                 )
                 messages.append((text,))
         return messages

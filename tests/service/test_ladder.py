@@ -152,7 +152,7 @@ def test_an_argument_that_is_left_out_keeps_its_value():
         ({"step": 0.1}, "step is for"),
         ({"policy": "counted", "step": 0.1}, "step is for"),
         *(({"policy": "ladder", "step": bad}, "above 0") for bad in (0, -1, math.nan, "1", True)),
-        ({"policy": "ladder", "max_looks": 5, "metric": "log_loss"}, "Give step="),
+        ({"policy": "ladder", "max_looks": 5, "metric": "log_loss"}, "with step="),
     ],
 )
 def test_a_ladder_that_is_not_whole_is_refused(project, options, words):

@@ -139,7 +139,7 @@ FRAME = people(100).assign(who=SECRET)
     [
         ({"target": "Y"}, "Did you mean 'y'"),
         ({"key": "ID"}, "Did you mean 'id'"),
-        ({"target": [0, 1] * 10}, "20 values, but the data 100 rows"),
+        ({"target": [0, 1] * 10}, "20 values, but the data has 100 rows"),
         ({"target": [None, *[0, 1, 1] * 33]}, "label is missing in 1 of the 100"),
         ({"target": [" ", *["a", "b", "b"] * 33]}, "label is missing in 1 of the 100"),
         ({"target": np.ones((100, 2))}, "one value a row"),

@@ -98,8 +98,7 @@ def _unviewed_rows(summary: StudySummary) -> Step:
         clean = not seen.looks and not seen.is_minimum and not seen.trained_fraction
         if allowed and clean and not state.step:
             return Step("score", name)
-    names = ("new", *(f"new-{n}" for n in range(2, len(holdouts) + 2)))
-    return Step("add_holdout", next(name for name in names if name not in holdouts))
+    return Step.to_new_holdout(holdouts)
 
 
 def _refit_call(summary: StudySummary, look: Look) -> str | None:

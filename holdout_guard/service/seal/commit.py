@@ -60,7 +60,10 @@ def seal(place: Place, request: SealRequest) -> tuple[SealedStudy, tuple[Message
     def propose(ledger: Ledger, history: History) -> Proposal:
         seals = history.seals.get(name)
         if seals and seals[-1].tracker:
-            raise SealConflict(f'"{name}" is an imported study. Seal rows under another name.')
+            raise SealConflict(
+                f'"{name}" is an imported study, which cannot hold rows. Seal your data under '
+                "another name."
+            )
         before = seals[-1].version.columns if seals else Columns()
         task = request.rules.task or (seals[-1].rules.task if seals else None)
         given = gather_partitions(
@@ -96,8 +99,9 @@ def seal(place: Place, request: SealRequest) -> tuple[SealedStudy, tuple[Message
 def _kept_unseen_warning(rows: int) -> Message:
     """Return the warning that new rows were withheld, with the three ways to use them."""
     return (
-        f"{counted(rows, 'new row')} kept unseen: the test set's budget is spent, and rows that "
-        "have trained can never be tested on. To test on them, begin a period with ",
+        f"{counted(rows, 'new row')} kept unseen: the test set has no look left, so you may need "
+        "them for a new test, and rows that were used for training can never be tested on. To "
+        "test on them, begin a period with ",
         Argument("period", "its name"),
         *(", or pass them to ", Either("add_holdout()", "guard add")),
         *(". To train on them, pass ", Argument("train_on_new", True), "."),
@@ -120,9 +124,10 @@ def _warn_of_lost_secret_split(
     )
     if is_first and knows_other_split(history, witness.read(place), split.holdouts[0].id):
         yield (
-            "A witness file tells of another split of this data, and a secret split is never "
-            "drawn twice. Whoever has that one's training rows has labels of the rows that are "
-            "sealed now. If they were handed out, go on with that ledger or a copy of it.",
+            "A witness file, which records seals and looks outside the ledger, tells of another "
+            "split of this data. A secret split is never drawn twice, so the training rows of "
+            "that split include rows that are sealed now. If anyone was given those training "
+            "rows, go on with the ledger that drew them, or a copy of it.",
         )
 
 
@@ -217,7 +222,8 @@ def _require_closings(history: History, sealed: ev.Sealed) -> None:
         if state.awaits_closing and ends and stored and not state.ended_in:
             raise SealConflict(
                 f"The {state.spec.title} has {'entries' if state.entries else 'looks'} whose "
-                "scores wait for its closing, and a new split or period would end it. Close it ",
+                "scores stay hidden until it is closed, and a new split or period would lose "
+                "them. Close it ",
                 *("first: ", Step("close", state.spec.name)),
             )
 
