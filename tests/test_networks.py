@@ -69,6 +69,12 @@ def test_outputs_of_unknown_kind_are_asked_about():
     assert study.test.evaluate(net, outputs="probabilities").score == pytest.approx(expected, 1e-5)
 
 
+def test_the_report_does_not_advise_refitting_a_network():
+    study = seal()
+    study.test.evaluate(linear())
+    assert study.report().to_dict()["next_step"] == "Quote the estimate with its stamp."
+
+
 def test_score_takes_logits(either_backend):
     study = seal(metric="log_loss")
     X = study.test.features()

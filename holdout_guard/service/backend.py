@@ -231,10 +231,12 @@ class PinnedSeal:
         self._fresh_parts: dict[str, StoredRows] = {}
 
     def require_rows(self) -> None:
-        """Raise `BadInput` if the study was imported, and so has no rows."""
+        """Raise `BadInput` if the study has only records, from an import or a watch."""
         if self.sealed.tracker:
+            is_watched = self.sealed.split.holdouts[0].watched
+            origin = "made by a watch" if is_watched else "imported from another tracker"
             raise BadInput(
-                f'"{self.name}" was imported from another tracker, so it has records and no rows. '
+                f'"{self.name}" was {origin}, and has records but no rows. '
                 "Seal your data under another name."
             )
 

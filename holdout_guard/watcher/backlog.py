@@ -94,7 +94,7 @@ class Backlog:
             try:
                 records = runs(CvReader(*link.training()))
             except BadInput as error:  # It must not cost the look that is about to be recorded.
-                warn("A cross-validation is left out of the runs. ", *error._message)
+                warn("One of the script's cross-validations is not recorded. ", *error._message)
                 continue
             link.record_runs(records if same_target else list(map(_unranked, records)))
 

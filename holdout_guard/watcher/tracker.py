@@ -66,6 +66,8 @@ class ScriptTracker:
         """Scores of which only the labels are known, each with its lines and its labels' names."""
         self._queries: dict[Fitted, str] = {}
         self.outcome = ev.WatchEnded()
+        self.found_excess_late = False
+        """Whether looks that were recognised only at the end exceed the policy."""
         self._has_trained = False
         self._last_fit_was_a_fold = False
         self._has_study = False
@@ -138,6 +140,7 @@ class ScriptTracker:
                 scored.record()
         except HoldoutSpent:
             tests = None  # Unnamed, it was not held to the policy, and its looks do not fit it.
+            self.found_excess_late = True
         self.tables.finish(with_unviewed=tests is not None and not self.ledger.has_unlisted)
         # Cross-validation says nothing of what became of a model that was fitted beside it.
         saw_score = self.sets.by_key or self._last_fit_was_a_fold

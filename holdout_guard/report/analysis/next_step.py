@@ -104,6 +104,8 @@ def _unviewed_rows(summary: StudySummary) -> Step:
 def _refit_call(summary: StudySummary, look: Look) -> str | None:
     """Return the `refit` call that would find this look's model, or None if no call would."""
     model, inputs, run = look.event.model, look.event.inputs, look.event.run
+    if model and model.has_weights:  # A network is trained by the user's own loop.
+        return None
     transform = ", transform=..." if inputs and inputs.preparation else ""
     if look.event.kind == "scored" and model and model.digest and inputs:
         return f"study.refit(model{transform})"

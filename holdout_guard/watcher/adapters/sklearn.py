@@ -256,7 +256,10 @@ def _patch_function(
     inner: Any = getattr(public, "__wrapped__", None)
     cell = next((c for c in public.__closure__ or () if c.cell_contents is inner), None)
     if cell is None or inner is None:
-        warn(f"{public.__name__} cannot be watched in this version of scikit-learn.")
+        warn(
+            f"{public.__name__} cannot be watched in this version of scikit-learn, so a count may "
+            "be too low. Upgrade Holdout Guard, or record the missed looks with `guard declare`."
+        )
     else:
         patches.replace(cell, "cell_contents", patches.hook(inner, read, run))
 
