@@ -162,9 +162,10 @@ def help_blocks(context: click.Context) -> Iterator[str]:
     for parameter in command.params:
         is_common = parameter.name == "ledger" and context.parent is not None
         if isinstance(parameter, click.Option) and not is_common:
-            flags, description = parameter.get_help_record(context) or ("", "")
+            flags, _ = parameter.get_help_record(context) or ("", "")
+            description = f"Required. {parameter.help}" if parameter.required else parameter.help
             flags = flags.replace("|", " or ")  # A bar would end the table's cell.
-            rows.append(f"| `{flags}` | {with_code_spans(description)} |")
+            rows.append(f"| `{flags}` | {with_code_spans(description or '')} |")
     if rows:
         yield "\n".join(["| option | meaning |", "|---|---|", *rows])
     if examples := re.findall(r"guard .*", command.epilog or ""):

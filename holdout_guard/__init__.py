@@ -1,6 +1,29 @@
-"""Holdout Guard: an experiment ledger that seals a test set and counts every look at it.
+"""Holdout Guard seals a test set, and counts every look at it.
 
-The names in `__all__` are the public interface. Every submodule is private.
+Start with `seal`, which returns a `Study`. Try models on its training rows, with one `Run` for
+each. Then score the chosen model once with `Holdout.evaluate`, and share `Study.report`.
+
+A holdout is a set of sealed rows: the test set, the reserve for the very end, or data that was
+added later. A look is any call that shows something new about a holdout's labels. The stamp is the
+sentence beside every score that says how many looks there were. The ledger is the database that
+holds the rows and the record. docs/reference/glossary.md has the other terms.
+
+The names that are described here are public, and keep working in later releases. Every submodule is
+private. `Study`, `Run`, `Holdout`, `Result` and `Report` are exported for type annotations: you get
+them from other calls, and never construct them.
+
+Examples:
+    Every example starts from these lines, in an empty folder:
+
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> import holdout_guard as hg
+    >>> data = load_breast_cancer(as_frame=True).frame[["mean radius", "mean texture", "target"]]
+    >>> frame, new_rows = data[:500], data[500:]
+    >>> study = hg.seal("cancer", frame, "target", reserve_size=0.1, validation_size=0.1)
+    >>> model = GaussianNB().fit(*study.train)
+    >>> tree = DecisionTreeClassifier(max_depth=1, random_state=0).fit(*study.train)
 """
 
 from importlib import import_module

@@ -51,16 +51,42 @@ _REASON = Argument("reason")
 
 @dataclass(frozen=True, eq=False)
 class ClosedHoldout:
-    """A closed holdout's rows with their labels."""
+    """The rows of a closed holdout with their labels, as `Holdout.close` returns them.
+
+    Attributes:
+        X: The features.
+        y: The labels.
+        predictions: What the model that the report is about predicted in its latest look here, in
+            the order of `y`. None if it had no look here, or if that look scored repeats.
+
+    Examples:
+        >>> result = study.test.evaluate(model)
+        >>> closed = study.test.close(reason="error analysis")
+        >>> len(closed.X), len(closed.y), len(closed.predictions)
+        (100, 100, 100)
+    """
 
     X: Any
     y: Any
     predictions: Any
-    """The latest predictions by the estimate's model, in the order of `y`, or None."""
 
 
 class Holdout:
-    """The test set, the reserve, or fresh data. Every access is recorded; looks are counted."""
+    """A set of sealed rows: the test set, the reserve, or data that was added later.
+
+    You get one from `Study.test`, `Study.reserve` or `Study.add_holdout`. Every attempt to use its
+    rows is recorded. An attempt that shows something new about its labels is a look, and is
+    counted. By default a holdout allows one look.
+
+    Scoring the same predictions again shows nothing new. Such a replay is free, so you can run a
+    script again unchanged. Give your models a `random_state`, so that their predictions repeat.
+
+    Examples:
+        >>> first = study.test.evaluate(model)
+        >>> again = study.test.evaluate(model)
+        >>> again.replay, study.test.looks
+        (True, 1)
+    """
 
     def __init__(self, session: Session, name: str) -> None:
         self._session, self._backend, self._name = session, session.backend, name
@@ -71,29 +97,59 @@ class Holdout:
 
     @property
     def name(self) -> str:
-        """ "test", "reserve", or the name that was given to `Study.add_holdout`."""
+        """The holdout's name: `"test"`, `"reserve"`, or the one given to `Study.add_holdout`.
+
+        Examples:
+            >>> study.test.name
+            'test'
+        """
         return self._name
 
     @property
     def looks(self) -> int:
-        """The count in the stamp: the looks at any of its rows, under any study, split or clone."""
+        """The number of looks that the stamp reports.
+
+        It includes the looks at any of these rows under another study or split, and in other clones
+        of the project.
+
+        Examples:
+            >>> result = study.test.evaluate(model)
+            >>> study.test.looks
+            1
+        """
         return self._status.total_looks
 
     @property
     def rows(self) -> int:
-        """The number of sealed rows."""
+        """The number of sealed rows.
+
+        Examples:
+            >>> study.test.rows
+            100
+        """
         return self._status.rows
 
     @property
     def stamp(self) -> str:
-        """The sentences that say how often the holdout was viewed, and what that means."""
+        """The sentences that say how often the holdout was viewed, and what that does to a score.
+
+        Examples:
+            >>> study.test.stamp
+            'Test set never viewed.'
+        """
         return self._status.stamp
 
     @property
     def results(self) -> list[Result]:
-        """The recorded results of this holdout's looks, oldest first. Reading them is no look.
+        """The `Result` of each earlier look, oldest first. Reading them is not a look.
 
-        A look that showed no score, such as a declared one, has no result.
+        Use this to get a score back without running the model again. A look that showed no score,
+        such as a declared one, has no result.
+
+        Examples:
+            >>> result = study.test.evaluate(model)
+            >>> study.test.results[0].score == result.score
+            True
         """
         summary = self._backend.summary().at_seal(self._backend.sealed)
         status, state, results = self._status, summary.holdouts[self.name], []
@@ -128,29 +184,58 @@ class Holdout:
         by: str | Sequence[str] | None = None,
         artifact: str | PathLike[str] | None = None,
     ) -> Result:
-        """Score a model on this holdout. That is a look, or a free replay of known predictions.
+        """Score a fitted model on this holdout. This is a look, and by default you get only one.
+
+        If an earlier look scored the same predictions, the call is a free replay. The predictions
+        are made and checked before any label is read, so a mistake such as a missing column costs
+        no look. An exception from your model is raised as it is.
 
         Args:
-            model: A fitted model, or a function that turns X into predictions.
-            reason: Why you look. It goes on the record, and the reserve needs one.
-            run: The run that made the model: a `Run`, its id or a name. The default is the
-                enclosing `with study.run()`.
-            transform: A function that prepares the features as the training rows were prepared.
-            outputs: What a network gives, where its last operation does not show that.
-            metrics: More metrics: built-in names, `Metric`s, or functions of (y_true, y_pred) by
-                name.
-            baseline: A fitted model, or its predictions, to compare with.
-            by: Columns for whose values the score is given too, as part of the same look.
-            artifact: The file or folder of the saved model. Its SHA-256 goes into the look.
+            model: A fitted estimator with `predict`, whose probabilities or decision function are
+                scored too. Or a PyTorch, Lightning, Keras or Hugging Face network. Or a function of
+                `X` that returns predictions or probabilities. If the classes are 0, 1 and so on,
+                `predict` may return probabilities, as a LightGBM booster's does, and the likeliest
+                class is the prediction.
+            reason: Why you look. This goes on the record. The reserve requires one.
+            run: The run that made the model, so that the report can check the test score against
+                its cross-validation: a `Run`, its id or a name. The default is the enclosing
+                `with study.run(...)`, or else the run with the same estimator class and parameters,
+                or else a new run. If two such runs differ in their data or their arguments to
+                `fit`, a warning asks you to name one.
+            transform: A function of `X`, or a fitted transformer, that prepares the features as you
+                prepared the training rows. For a folder, it gets the files' paths.
+            outputs: What a network returns: `"logits"` or `"probabilities"`. By default its last
+                operation tells, and an error asks you if it does not.
+            metrics: Further metrics for the same look. Give a list of names, scikit-learn scorers
+                and `Metric` objects, or a dict such as `{"name": function}`, where the function
+                takes `(y_true, y_pred)` as NumPy arrays. You can add built-in metrics later for
+                free, but adding one of your own is another look.
+            baseline: A fitted model or its predictions, to compare with in the same look, such as
+                the model in production. The default is the best constant prediction.
+            by: A column, or a list of columns. The score is also given for each of their values, in
+                `Result.slices`, as part of the same look.
+            artifact: The file or folder of the saved model. Its SHA-256 goes into the report, so
+                that `guard verify` can check a copy. For a folder, a list of its files is hashed.
+                The list is sorted by path, and each line has a file's hash, two spaces and its
+                relative path. If a replay names another file, the last one stands.
 
         Returns:
-            The scores, with the stamp that says how often the holdout was viewed.
+            A `Result`, with the score, its 95% interval and the stamp.
 
         Raises:
-            HoldoutSpent: If the policy allows no further look.
-            ReserveLocked: If this is the reserve, and it may not be viewed yet.
-            BadInput: If the arguments or the predictions cannot be used. Its message says whether a
-                look was spent.
+            HoldoutSpent: The holdout has no look left. To go on, seal new data with
+                `Study.add_holdout`, use `Study.reserve`, or call `Holdout.allow_reuse`.
+            ReserveLocked: This is the reserve, and the test set has not been viewed yet.
+            BadInput: An argument or the predictions cannot be used. The message says whether a look
+                was spent.
+            NotAllowed: You work through a server, and your token does not allow this call.
+
+        Examples:
+            >>> result = study.test.evaluate(model)
+            >>> result
+            accuracy 0.890 (95% interval 0.812 to 0.944, 100 rows). Test set viewed once.
+            >>> result.score
+            0.89
         """
         settle_task(self._backend, model)
         return self._look(
@@ -175,30 +260,49 @@ class Holdout:
         by: str | Sequence[str] | None = None,
         artifact: str | PathLike[str] | None = None,
     ) -> Result:
-        """Score predictions. That is a look, or a free replay of known predictions.
+        """Score predictions from any tool. This is a look, and by default you get only one.
+
+        Get the rows to predict from `Holdout.features`. If an earlier look scored the same
+        predictions, the call is a free replay. Adding probabilities later is another look, so give
+        them at once. Predictions that do not fit the rows cost no look.
 
         Args:
-            predictions: One for each row of `features()`, in that order or under that index.
-                The default is the likeliest class by `proba` or `logits`.
-            proba: The positive class's probabilities, or a column for each class in sorted order.
+            predictions: One prediction for each row, in the order of `Holdout.features`: a list, an
+                array, a Series, a tensor or a list of tensors. They are matched to the rows in any
+                order if they carry a pandas index other than 0 to n-1, the key column, or the keys
+                of a dict. The default is the likeliest class according to `proba` or `logits`.
+            proba: The predicted probabilities, matched to the rows like `predictions`. Give those
+                of the positive class, or one column for each class. The columns are named after the
+                classes, or are in the classes' sorted order. The default column numbers of pandas
+                do not count as names. Columns that agree with `predictions` only in another order
+                are refused.
             logits: A network's raw outputs, laid out like `proba` and given in its place.
-            reason: Why you look. It goes on the record, and the reserve needs one.
-            run: The run that made the model: a `Run`, its id or a name. The default is the
-                enclosing `with study.run()`.
-            metrics: More metrics: built-in names, `Metric`s, or functions of (y_true, y_pred) by
-                name.
-            baseline: A fitted model, or its predictions, to compare with.
-            by: Columns for whose values the score is given too, as part of the same look.
-            artifact: The file or folder of the saved model. Its SHA-256 goes into the look.
+            reason: Why you look. This goes on the record. The reserve requires one.
+            run: The run that made the predictions, so that the report can check the test score
+                against its cross-validation: a `Run`, its id or a name. The default is the
+                enclosing `with study.run(...)`.
+            metrics: Further metrics for the same look, as for `Holdout.evaluate`.
+            baseline: A fitted model or its predictions, to compare with in the same look. The
+                default is the best constant prediction.
+            by: A column, or a list of columns. The score is also given for each of their values, in
+                `Result.slices`.
+            artifact: The file or folder of the saved model, whose SHA-256 goes into the report.
 
         Returns:
-            The scores, with the stamp that says how often the holdout was viewed.
+            A `Result`, with the score, its 95% interval and the stamp.
 
         Raises:
-            HoldoutSpent: If the policy allows no further look.
-            ReserveLocked: If this is the reserve, and it may not be viewed yet.
-            BadInput: If the arguments or the predictions cannot be used. Its message says whether a
-                look was spent.
+            HoldoutSpent: The holdout has no look left. To go on, seal new data with
+                `Study.add_holdout`, use `Study.reserve`, or call `Holdout.allow_reuse`.
+            ReserveLocked: This is the reserve, and the test set has not been viewed yet.
+            BadInput: An argument or the predictions cannot be used. The message says whether a look
+                was spent.
+            NotAllowed: You work through a server, and your token does not allow this call.
+
+        Examples:
+            >>> X = study.test.features()
+            >>> study.test.score(model.predict(X), proba=model.predict_proba(X), run="bayes")
+            accuracy 0.890 (95% interval 0.812 to 0.944, 100 rows). Test set viewed once.
         """
         return self._look(
             "score",
@@ -222,12 +326,36 @@ class Holdout:
         by: str | Sequence[str] | None = None,
         artifact: str | PathLike[str] | None = None,
     ) -> Result:
-        """Score several seeds of one configuration as one look, which never shows the best of them.
+        """Score several seeds of one model as a single look, and return their mean.
 
-        `models` is a list of fitted models. The other arguments and the errors are `evaluate`'s.
+        The result never shows which seed did best, so the test set cannot pick one. The same models
+        in any order are a free replay. Scoring one of them alone, or adding one, is another look.
+
+        Args:
+            models: A list of 2 to 100 fitted models, of any kind that `Holdout.evaluate` takes.
+            reason: Why you look. This goes on the record. The reserve requires one.
+            run: The run that made the models: a `Run`, its id or a name.
+            transform: A function or fitted transformer that prepares the features for every model.
+            outputs: What the networks return: `"logits"` or `"probabilities"`.
+            metrics: Further metrics for the same look, as for `Holdout.evaluate`.
+            baseline: One fitted model or its predictions, to compare with in the same look.
+            by: A column, or a list of columns, for whose values the score is also given.
+            artifact: The file or folder of the saved models, whose SHA-256 goes into the report.
 
         Returns:
-            The mean scores, with `std` and `repeats`. The interval allows for rows and seeds.
+            A `Result` with the mean of each metric, and the seeds' standard deviation in `std`. Its
+            interval allows for both the rows and the seeds.
+
+        Raises:
+            HoldoutSpent: The holdout has no look left.
+            ReserveLocked: This is the reserve, and the test set has not been viewed yet.
+            BadInput: There are too few or too many models, or their predictions cannot be used.
+
+        Examples:
+            >>> seeds = [DecisionTreeClassifier(random_state=seed) for seed in range(3)]
+            >>> result = study.test.evaluate_repeats([each.fit(*study.train) for each in seeds])
+            >>> result.repeats, study.test.looks
+            (3, 1)
         """
         if isinstance(models, list | tuple) and models:
             settle_task(self._backend, models[0])
@@ -250,9 +378,36 @@ class Holdout:
         by: str | Sequence[str] | None = None,
         artifact: str | PathLike[str] | None = None,
     ) -> Result:
-        """Score the predictions of several seeds or samples as one look, like `evaluate_repeats`.
+        """Score the predictions of several seeds, or samples of one prompt, as a single look.
 
-        `predictions`, `proba` and `logits` are lists, with what `score` takes for each repeat.
+        It works like `Holdout.evaluate_repeats`. Each item of the lists has a form that
+        `Holdout.score` takes.
+
+        Args:
+            predictions: A list with the predictions of each repeat, for 2 to 100 repeats.
+            proba: A list with the predicted probabilities of each repeat.
+            logits: A list with the raw outputs of each repeat, in place of `proba`.
+            reason: Why you look. This goes on the record. The reserve requires one.
+            run: The run that made the predictions: a `Run`, its id or a name.
+            metrics: Further metrics for the same look, as for `Holdout.evaluate`.
+            baseline: One fitted model or its predictions, to compare with in the same look.
+            by: A column, or a list of columns, for whose values the score is also given.
+            artifact: The file or folder of the saved models, whose SHA-256 goes into the report.
+
+        Returns:
+            A `Result` with the mean of each metric, and the repeats' standard deviation in `std`.
+
+        Raises:
+            HoldoutSpent: The holdout has no look left.
+            ReserveLocked: This is the reserve, and the test set has not been viewed yet.
+            BadInput: There are too few or too many repeats, or one does not match the rows.
+
+        Examples:
+            >>> X = study.test.features()
+            >>> seeds = [DecisionTreeClassifier(random_state=seed) for seed in range(3)]
+            >>> samples = [each.fit(*study.train).predict(X) for each in seeds]
+            >>> study.test.score_repeats(samples).repeats
+            3
         """
 
         def build(builder: PredictionsBuilder) -> ModelPredictions:
@@ -263,24 +418,65 @@ class Holdout:
     def submit(
         self, predictions: Any, *, proba: Any = None, run: Run | int | str | None = None
     ) -> None:
-        """Enter predictions, in the form that `score` takes. It shows nothing, and is no look.
+        """Enter predictions for a contest, to be scored when the holdout is closed.
 
-        An author's latest entry stands, and `close` scores all that stand.
+        This shows nothing, so it is not a look, and it works on a reserve that is still locked.
+        Your latest entry replaces your earlier ones. `Holdout.close` scores everyone's entries.
+
+        Args:
+            predictions: One prediction for each row, as for `Holdout.score`.
+            proba: The predicted probabilities, as for `Holdout.score`.
+            run: The run that made the predictions: a `Run`, its id or a name.
+
+        Raises:
+            HoldoutSpent: The holdout is closed or retired.
+            BadInput: The predictions do not match the rows or the study's labels.
+
+        Examples:
+            >>> study.reserve.submit(model.predict(study.reserve.features()))
+            >>> study.reserve.looks
+            0
         """
         self._submit(run, lambda builder: builder.of_predictions(predictions, proba, None, None))
 
     def features(self) -> Any:
-        """Return the rows without their labels. This is recorded, but it is not a look."""
+        """Return the sealed rows without their labels, to predict them for `Holdout.score`.
+
+        This is recorded, but it is not a look.
+
+        Returns:
+            `X`, in the same type as the training rows. For a folder, it holds paths that do not
+            reveal the classes.
+
+        Examples:
+            >>> study.test.features().shape
+            (100, 2)
+        """
         return self._backend.execute(commands.ReadFeatures(self.name)).native_features()
 
     def open(self, *, reason: str) -> "OpenedHoldout":
-        """Hand out the rows with their labels. That is always a look, and never a replay.
+        """Hand out the sealed rows with their labels. Every call is a look, even a repeated one.
+
+        Use this only if your evaluation cannot go through `Holdout.evaluate` or `Holdout.score`.
+        The ledger cannot see what you do with the labels, so the stamp says "at least" from then
+        on.
+
+        Args:
+            reason: Why you need the labels. This goes on the record.
 
         Returns:
-            An object with `X` and `y`, whose `score` or `log` records what you found.
+            An `OpenedHoldout`, with `X` and `y`. You can use it in a `with` block.
 
         Raises:
-            HoldoutSpent: If the policy allows no further look.
+            HoldoutSpent: The holdout has no look left, or is a ladder that is still open.
+            ReserveLocked: This is the reserve, and the test set has not been viewed yet.
+            BadInput: The reason is empty.
+
+        Examples:
+            >>> with study.test.open(reason="our own evaluation code") as rows:
+            ...     result = rows.log(accuracy=model.score(rows.X, rows.y))
+            >>> study.test.stamp
+            'Test set viewed at least once...'
         """
         rows = self._begin("open", reason).rows
         with free_of_charge(self._backend, self.name, "open"):
@@ -293,14 +489,30 @@ class Holdout:
         return OpenedHoldout(self, why, opened)
 
     def close(self, *, reason: str) -> ClosedHoldout:
-        """Retire the holdout, and hand out its rows for error analysis.
+        """Retire the holdout, and return its rows and labels so that you can study the mistakes.
 
-        Closing shows a ladder's scores. It is no look, unless there are entries: they take one look
-        in all.
+        Earlier scores keep their stamp, and can still be replayed. New looks are refused, even if
+        the holdout was never viewed.
+
+        Closing also ends a contest: it shows a ladder's scores, and scores the entries from
+        `Holdout.submit`. All entries together take one look. Without entries, closing is not a
+        look.
+
+        Args:
+            reason: Why you close it. This goes on the record.
 
         Returns:
-            The rows as `X` and `y`, with the `predictions` of the estimate's model if there are
-                any.
+            A `ClosedHoldout`, with `X`, `y` and the scored model's `predictions`.
+
+        Raises:
+            HoldoutSpent: The holdout was never viewed, and a later period has taken over its rows.
+            BadInput: The reason is empty, or an entry no longer fits the rows or the metric.
+
+        Examples:
+            >>> result = study.test.evaluate(model)
+            >>> closed = study.test.close(reason="error analysis")
+            >>> len(closed.X[closed.predictions != closed.y])
+            11
         """
         closed = self._close(reason)
         y, predictions = closed.rows.y, closed.predictions
@@ -309,25 +521,52 @@ class Holdout:
         return ClosedHoldout(closed.rows.native_features(labelled=True), y, predictions)
 
     def allow_reuse(self, *, reason: str, max_looks: int | None = None) -> None:
-        """Allow further looks. Every stamp will say so.
+        """Allow more looks at a holdout that has none left.
+
+        A score that helped you to choose a model is too high, so every later stamp says that reuse
+        was allowed. If you can, use `Study.add_holdout` or `Study.reserve` instead.
 
         Args:
-            reason: Why the holdout is reused. It goes on the record.
-            max_looks: The total to allow, with the looks so far. The default is no limit.
+            reason: Why you reuse the holdout. This goes on the record.
+            max_looks: The total number of looks to allow, including those taken so far. It never
+                lowers the limit. The default is no limit.
 
         Raises:
-            ReserveLocked: For the reserve, which allows one look only.
-            HoldoutSpent: For a retired holdout or an open ladder.
+            ReserveLocked: This is the reserve, which can never be reused.
+            HoldoutSpent: The holdout is a ladder that is still open, or belongs to an earlier
+                period.
+            BadInput: The reason is empty, or `max_looks` is not a positive whole number.
+
+        Examples:
+            >>> result = study.test.evaluate(tree)
+            >>> study.test.allow_reuse(reason="a bug in the features", max_looks=2)
+            >>> study.test.evaluate(model).stamp
+            'Test set viewed twice, so the score is slightly optimistic...'
         """
         reason = checked_text(_REASON, reason)
         total = None if max_looks is None else checked_looks("max_looks", max_looks)
         self._backend.execute(commands.AllowReuse(self.name, reason, total))
 
     def declare(self, *, looks: int, reason: str) -> None:
-        """Record looks that were taken outside the ledger. They count, even beyond the policy.
+        """Add looks that were taken outside Holdout Guard to the count.
 
-        Every call in a process counts, so a notebook's cell counts each time that it is run. A
-        script that is run again in a new process adds nothing: to declare more, give a new reason.
+        They count even if they exceed the policy, and they cannot be taken back.
+
+        Within one process every call counts, so a notebook's cell counts each time you run it. A
+        new process repeats the same calls for free, so running a script again adds nothing. To
+        declare more looks in a new process, give a new reason.
+
+        Args:
+            looks: How many looks there were.
+            reason: What they were. This goes on the record.
+
+        Raises:
+            BadInput: `looks` is not a positive whole number, or the reason is empty.
+
+        Examples:
+            >>> study.test.declare(looks=3, reason="scored in an old notebook")
+            >>> study.test.looks
+            3
         """
         count, why = checked_looks("looks", looks), checked_text(_REASON, reason)
         declaration = (self._backend.address, self._status.spec.id, count, why)
@@ -400,10 +639,19 @@ class Holdout:
 
 
 class OpenedHoldout:
-    """A holdout's rows with their labels.
+    """A holdout's rows with their labels, as `Holdout.open` returns them.
 
-    The first call to `score` or `log` is part of the look that opened them. Each further one
-    with other values is another look.
+    Record what you found with `OpenedHoldout.score` or `OpenedHoldout.log`. The first such call is
+    part of the look that opened the rows. Each further call with other values is another look.
+
+    Attributes:
+        X: The features.
+        y: The labels.
+
+    Examples:
+        >>> with study.test.open(reason="a plot of the errors") as rows:
+        ...     len(rows.X), len(rows.y)
+        (100, 100)
     """
 
     def __init__(self, holdout: Holdout, reason: str, opened: OpenedRows) -> None:
@@ -419,7 +667,24 @@ class OpenedHoldout:
         pass
 
     def score(self, predictions: Any, *, proba: Any = None) -> Result:
-        """Score predictions for these rows."""
+        """Score predictions for the opened rows, and record the result.
+
+        Args:
+            predictions: One prediction for each row of `X`, as for `Holdout.score`.
+            proba: The predicted probabilities, as for `Holdout.score`.
+
+        Returns:
+            A `Result`, with the score, its 95% interval and the stamp.
+
+        Raises:
+            HoldoutSpent: This would be another look, and the holdout has none left.
+            BadInput: The predictions do not match the rows or the study's labels.
+
+        Examples:
+            >>> with study.test.open(reason="a plot of the errors") as rows:
+            ...     rows.score(model.predict(rows.X)).score
+            0.89
+        """
         holdout = self._holdout
         builder = holdout._begin("score", self._reason)
         with free_of_charge(holdout._backend, holdout.name, "score"):
@@ -428,7 +693,23 @@ class OpenedHoldout:
         return self._record_scores("open.score", submission, None)
 
     def log(self, **metrics: float) -> Result:
-        """Record scores that you worked out yourself. They are marked as self-reported."""
+        """Record scores that you worked out yourself. The report marks them as self-reported.
+
+        Args:
+            **metrics: The scores by name, such as `accuracy=0.81`. Include the study's metric.
+
+        Returns:
+            A `Result` with these scores and the stamp. It has no interval.
+
+        Raises:
+            HoldoutSpent: This would be another look, and the holdout has none left.
+            BadInput: A value is not a number, or is impossible for its metric.
+
+        Examples:
+            >>> with study.test.open(reason="our own evaluation code") as rows:
+            ...     rows.log(accuracy=model.score(rows.X, rows.y)).score
+            0.89
+        """
         with free_of_charge(self._holdout._backend, self._holdout.name, "log"):
             metrics = {
                 checked_text("A metric's name", k): untensored(v) for k, v in metrics.items()

@@ -21,28 +21,50 @@ _ANSWERS = {
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """The scores of a look or a replay, with the holdout's current stamp."""
+    """The scores of one look, with the stamp that says how often the holdout was viewed.
+
+    Printing a result gives the score, its interval and the stamp.
+
+    Attributes:
+        score: The value of the study's metric. None on a ladder that is still open.
+        metrics: Every metric of the look, by name. Empty on a ladder that is still open.
+        interval: The 95% confidence interval of `score`, as `(low, high)`. None for a self-reported
+            score, on a ladder, and if there are too few rows or groups.
+        confusion: The `Confusion` matrix. None for regression, with weights, and for repeats.
+        replay: True if these predictions had been scored before, so that the call cost no look.
+        stamp: The holdout's stamp at the time of the call.
+        slices: One dict for each value in the columns that you gave as `by`. It has the column
+            (`by`), the `value`, and the slice's `rows`, `score` and `interval`. `flagged` is True
+            if the slice does worse than the other rows by more than chance. `pooled` is True for
+            the slice that gathers rare values. `interval_needs` says what a missing interval would
+            need.
+        improved: On a ladder, whether this look beat its author's best by more than the step. None
+            on any other holdout.
+        tags: Texts to store in another tracker, such as MLflow, under the keys
+            `holdout_guard.stamp`, `holdout_guard.looks` and `holdout_guard.receipt`.
+        repeats: The number of seeds or samples whose mean the scores are. 1 for a single model.
+        std: The sample standard deviation (ddof=1) of the repeats' scores. None for a single model.
+            A server withholds it from modellers until the holdout is closed.
+
+    Examples:
+        >>> result = study.test.evaluate(model)
+        >>> result.score, round(result.metrics["recall"], 2), result.stamp
+        (0.89, 0.93, 'Test set viewed once.')
+    """
 
     score: float | None
-    """The study's primary metric. None on a ladder, until it is closed."""
     metrics: dict[str, float]
     interval: tuple[float, float] | None
-    """Two-sided, 95%. None for self-reported scores, and where the rows cannot give one."""
     confusion: Confusion | None
     replay: bool
     stamp: str
     slices: list[dict[str, Any]] = field(default_factory=list)
-    """For each value in the columns `by`: by, value, rows, score, interval and flagged."""
     _headline: str = field(default="", compare=False)
     _notes: tuple[str, ...] = field(default=(), compare=False)
     improved: bool | None = field(default=None, kw_only=True)
-    """On a ladder, whether the look beat its author's best by more than the step. Else None."""
     tags: dict[str, str] = field(default_factory=dict, compare=False, kw_only=True)
-    """The stamp, its count and the ledger's receipt, for another tracker or a model card."""
     repeats: int = field(default=1, kw_only=True)
-    """The number of seeds or samples, of whose scores `score` and `metrics` are the mean."""
     std: float | None = field(default=None, kw_only=True)
-    """The repeats' sample standard deviation. None for one model, and if a server withholds it."""
 
     def __repr__(self) -> str:
         return " ".join((f"{self._headline}.", self.stamp, *self._notes))

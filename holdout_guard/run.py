@@ -28,17 +28,48 @@ _enclosing: ContextVar[tuple["Run", ...]] = ContextVar("enclosing", default=())
 
 @dataclass(frozen=True)
 class CvScore:
-    """One metric over the folds. `std` is the population's, as in scikit-learn's searches."""
+    """One metric's cross-validation scores, as `Run.cv` holds them.
+
+    Attributes:
+        folds: The score on each fold's held-out rows.
+        mean: The mean of those scores.
+        std: Their standard deviation, with ddof=0 as in scikit-learn's searches.
+        training_folds: Each fold's score on the rows that it was fitted on. These show overfitting,
+            and estimate nothing.
+
+    Examples:
+        >>> accuracy = study.run().cross_validate(GaussianNB())["accuracy"]
+        >>> len(accuracy.folds), round(accuracy.mean, 2)
+        (5, 0.87)
+    """
 
     folds: list[float]
     mean: float
     std: float
     training_folds: list[float]
-    """Scores on the rows that were fitted. They estimate nothing."""
 
 
 class Run:
-    """The record of one model. As a context manager it records an exception, and passes it on."""
+    """The record of one model that you tried, with its parameters and its scores.
+
+    `Study.run` starts a run. Nothing that you do with a run is a look. Each run records its author,
+    host, script, git commit, whether there were uncommitted changes, and library versions. The
+    author is the environment variable `GUARD_AUTHOR`, or else your login name. When runs come
+    faster than one a second, git is asked once a second.
+
+    A run is one model. Once it has scores, any of these starts a new run of the same name: another
+    estimator, other scores for the same metric, or another value for a parameter that was logged
+    before the scores.
+
+    In a `with` block, an exception marks the run as failed, and Ctrl-C marks it as interrupted. The
+    exception is raised as usual. Outside a block, a run is finished once it has scores.
+
+    Examples:
+        >>> with study.run("bayes") as run:
+        ...     scores = run.cross_validate(GaussianNB())
+        >>> run.name, run.status
+        ('bayes', 'finished')
+    """
 
     def __init__(self, recorder: RunRecorder) -> None:
         self._recorder, self._session = recorder, recorder.session
@@ -77,32 +108,74 @@ class Run:
 
     @property
     def id(self) -> int:
-        """The run's number, which is unique in the ledger."""
+        """The run's number. Names may repeat, but an id is unique in the ledger.
+
+        Examples:
+            >>> study.run("bayes").id < study.run("tree").id
+            True
+        """
         return self._recorder.id
 
     @property
     def name(self) -> str:
-        """The name that the run was given, or else one that was made for it."""
+        """The name that you gave the run, or else one that was made from its model.
+
+        Examples:
+            >>> run = study.run()
+            >>> scores = run.cross_validate(GaussianNB())
+            >>> run.name
+            'GaussianNB'
+        """
         return self._record.name
 
     @property
     def status(self) -> str:
-        """One of "running", "finished", "failed", "interrupted", "pruned" and "withdrawn"."""
+        """How the run stands, in one word.
+
+        It is `"running"`, `"finished"`, `"failed"`, `"interrupted"`, `"withdrawn"`, or `"pruned"`
+        after Optuna's `TrialPruned`. If a run's process was killed, the run shows as interrupted on
+        the machine where it ran.
+
+        Examples:
+            >>> study.run("bayes").status
+            'running'
+        """
         return self._recorder.status
 
     @property
     def params(self) -> dict[str, Any]:
-        """The parameters that were logged, and the estimator's own. Objects are given as text."""
+        """The parameters that you logged and the estimator's own, as a dict.
+
+        Nested estimators, functions and other objects are described as text.
+
+        Examples:
+            >>> run = study.run()
+            >>> scores = run.cross_validate(tree)
+            >>> run.params["max_depth"]
+            1
+        """
         return {name: parameters.restore(value) for name, value in self._record.params.items()}
 
     @property
     def tags(self) -> dict[str, Any]:
-        """The tags that it was started with. One that was a bare name has the value True."""
+        """The tags that the run was started with, as a dict. A bare word has the value True.
+
+        Examples:
+            >>> study.run("bayes", tags=["quick"]).tags
+            {'quick': True}
+        """
         return {name: parameters.restore(v) for name, v in self._record.started.tags.items()}
 
     @property
     def cv(self) -> dict[str, CvScore]:
-        """The cross-validation scores by metric."""
+        """The run's scores, as a dict from each metric's name to its `CvScore`.
+
+        Examples:
+            >>> run = study.run("forest")
+            >>> scores = run.log_cv([0.8, 0.9])
+            >>> run.cv["accuracy"].folds
+            [0.8, 0.9]
+        """
         return {
             name: CvScore(list(s.folds), s.mean, s.std, list(s.training))
             for name, s in (self._record.cv | self._recorder.unrecorded).items()
@@ -120,24 +193,44 @@ class Run:
         groups: Any = None,
         params: Mapping[str, Any] | None = None,
     ) -> dict[str, CvScore]:
-        """Cross-validate an estimator, and record its scores. This is no look.
+        """Cross-validate an estimator on the training rows, and record it. This is not a look.
+
+        The run also keeps the training scores and the out-of-fold predictions, for `guard show`. It
+        lists the columns that the model used, if the study has at most 1,000.
+
+        Two kinds of run would have a flattering score, so they are not ranked:
+
+        - One that leaves out training rows, beside runs that validate on more rows. To drop rows
+          from fitting alone, pass all rows, and give `cv` as pairs of positions to fit on and
+          positions to validate on.
+        - One with a `FrozenEstimator` that was fitted on the study's rows.
 
         Args:
-            estimator: An unfitted scikit-learn estimator, or a search.
-            X: The features. The default is those of `study.train`.
-            y: Their labels.
-            cv: As in scikit-learn. The default is the five folds of `study.cv()`.
-            scoring: As in scikit-learn. The study's metric is always scored, and without `scoring`
-                the task's usual metrics are too.
-            n_jobs: As in scikit-learn.
-            groups: As in scikit-learn.
-            params: The arguments to `fit`.
+            estimator: A scikit-learn estimator, pipeline or search. Each fold fits a clone of it.
+            X: The features. The default is those of `Study.train`, and you can pass features that
+                you made from them. If the study has groups or time, keep the rows' pandas index or
+                their order.
+            y: The labels for `X`. They must be the study's target, on its own scale.
+            cv: A number of folds, a scikit-learn splitter, or pairs of positions. The default is
+                the five folds of `Study.cv`.
+            scoring: The metrics to record, in any form that scikit-learn's `cross_validate` takes.
+                The study's metric is always recorded. The default adds the usual metrics of the
+                task.
+            n_jobs: How many folds to fit in parallel. -1 uses all cores.
+            groups: A group for each row, for the splitter. The study's own groups need no passing.
+            params: Arguments for the estimator's `fit`, such as `{"sample_weight": study.weights}`.
 
         Returns:
-            The run's scores by metric, as in `run.cv`.
+            A dict from each metric's name to its `CvScore`. It is also `Run.cv`.
 
         Raises:
-            LeakError: If X holds sealed rows. Nothing is fitted then.
+            LeakError: `X` holds sealed rows. Nothing is fitted.
+            BadInput: `y` is not the study's target, or another argument cannot be used.
+
+        Examples:
+            >>> scores = study.run("bayes").cross_validate(GaussianNB())
+            >>> round(scores["accuracy"].mean, 2)
+            0.87
         """
         with self._ending_outside_with():
             self._recorder.before_slow_work()
@@ -151,19 +244,52 @@ class Run:
         return self.cv
 
     def score(self, predictions: Any, *, proba: Any = None) -> dict[str, CvScore]:
-        """Score predictions for the training rows, from a model that was not fitted on them.
+        """Score predictions for the training rows, as from a prompt or a rule. This is not a look.
 
-        They are scored on the folds of `study.cv()`, and rank like cross-validation. It is no look.
+        Use it only for a model that was not fitted on these rows. The predictions are scored on
+        each fold of `Study.cv`, so that the run ranks beside cross-validated runs.
+
+        Args:
+            predictions: One prediction for each row of `Study.train`, in a form that
+                `Holdout.score` takes.
+            proba: The predicted probabilities, as for `Holdout.score`.
+
+        Returns:
+            A dict from each metric's name to its `CvScore`. It is also `Run.cv`.
+
+        Raises:
+            BadInput: The predictions do not match the rows or the study's labels.
+
+        Examples:
+            >>> X, y = study.train
+            >>> scores = study.run("rule").score((X["mean radius"] < 15).astype(int))
+            >>> round(scores["accuracy"].mean, 2)
+            0.88
         """
         return self._score(lambda builder: builder.of_predictions(predictions, proba, None, None))
 
     def score_repeats(
         self, predictions: Sequence[Any] | None = None, *, proba: Sequence[Any] | None = None
     ) -> dict[str, CvScore]:
-        """Score several samples of one prompt, or seeds of one model, on the training rows.
+        """Score several samples of one prompt on the training rows. This is not a look.
 
-        Each argument is a list, with what `score` takes for each repeat. A fold's score is the mean
-        over the repeats.
+        It works like `Run.score`, and each fold's score is the mean over the repeats.
+
+        Args:
+            predictions: A list with the predictions of each repeat, for 2 to 100 repeats.
+            proba: A list with the predicted probabilities of each repeat.
+
+        Returns:
+            A dict from each metric's name to its `CvScore`. It is also `Run.cv`.
+
+        Raises:
+            BadInput: There are too few or too many repeats, or one does not match the rows.
+
+        Examples:
+            >>> X, y = study.train
+            >>> samples = [(X["mean radius"] < limit).astype(int) for limit in (14, 15)]
+            >>> round(study.run("rule").score_repeats(samples)["accuracy"].mean, 2)
+            0.86
         """
         return self._score(
             lambda b: repeats.of_predictions(b, predictions, proba, None, None, None)
@@ -193,26 +319,31 @@ class Run:
         outputs: Literal["logits", "probabilities"] | None = None,
         step: int | None = None,
     ) -> dict[str, float]:
-        """Score a model or its predictions on the validation set. This is no look.
+        """Score a fitted model or its predictions on the validation set. This is not a look.
 
-        Call it for each checkpoint. The run is ranked by its best one, and the winner's optimism
-        allows for them all.
+        Call it for each checkpoint of a network. The run is ranked by its best checkpoint. The best
+        of many scores is partly luck, so the report allows for how many there were.
 
         Args:
-            model: A fitted model as `Holdout.evaluate` takes it, or predictions for the rows of
-                `study.validation`.
-            proba: With predictions, their probabilities, as in `Holdout.score`.
+            model: A fitted model of any kind that `Holdout.evaluate` takes, or one prediction for
+                each row of `Study.validation`.
+            proba: Predicted probabilities, as for `Holdout.score`. Do not give them with a model.
             logits: A network's raw outputs, in place of `proba`.
-            transform: With a model, a function that prepares the features.
-            outputs: What a network gives, as in `Holdout.evaluate`.
-            step: The checkpoint's place on the learning curves. The default is the step that was
-                logged last.
+            transform: A function or fitted transformer that prepares the features for the model.
+            outputs: `"logits"` or `"probabilities"`: what the network returns, as for
+                `Holdout.evaluate`.
+            step: The checkpoint's place on the learning curves, such as its epoch. The default is
+                the last step that you gave to `Run.log`.
 
         Returns:
-            This checkpoint's scores by metric.
+            This checkpoint's scores, as a dict from each metric's name to a number.
 
         Raises:
-            BadInput: If the study has no validation set, or the predictions cannot be used.
+            BadInput: The study has no validation set, or the predictions cannot be used.
+
+        Examples:
+            >>> study.run("bayes").validate(model)["accuracy"]
+            0.9
         """
         is_model = models.is_model(model)
 
@@ -243,12 +374,34 @@ class Run:
     def log_cv(
         self, scores: Any, *, metric: str | None = None, greater_is_better: bool | None = None
     ) -> dict[str, CvScore]:
-        """Record fold scores: a list, {metric: folds}, `cross_validate`'s dict, or a fitted search.
+        """Record cross-validation scores that you worked out elsewhere. This is not a look.
 
-        A list is taken to be the study's metric unless `metric` names another. Of a search, this
-        run becomes the best candidate, and each other candidate a run of its own.
-        Of `lightgbm.cv` or `xgboost.cv`, the last round's mean and spread are recorded.
-        A metric whose name is not well known ranks no run until `greater_is_better` is given.
+        To rank runs by a metric, Holdout Guard must know whether greater is better. It learns that
+        from `greater_is_better`, from the scorer, or from a well-known name such as `MAE`. A metric
+        of unknown direction ranks no run. docs/reference/metrics.md has the rules.
+
+        Args:
+            scores: A list with one score for each fold, a dict of such lists by metric, the dict
+                from scikit-learn's `cross_validate`, a fitted search such as `GridSearchCV`, or the
+                result of `lightgbm.cv` or `xgboost.cv`, whose last round is recorded. For a search,
+                this run becomes the best candidate, and the others become runs named `NAME/2` and
+                so on. A halving search's early rounds are recorded as `METRIC@RESOURCES`, and are
+                not ranked.
+            metric: The name of the metric that the scores measure. For a list, the default is the
+                study's metric. Give it too if scikit-learn's dict has only `test_score`.
+            greater_is_better: Whether a greater score is better, for a metric that is not well
+                known.
+
+        Returns:
+            A dict from each metric's name to its `CvScore`. It is also `Run.cv`.
+
+        Raises:
+            BadInput: The scores have another form, or are impossible for the metric.
+
+        Examples:
+            >>> scores = study.run("forest").log_cv([0.91, 0.88, 0.94])
+            >>> round(scores["accuracy"].mean, 2)
+            0.91
         """
         backend = self._session.backend
         with self._ending_outside_with():
@@ -264,14 +417,41 @@ class Run:
         return self.cv
 
     def log_params(self, params: Mapping[str, Any]) -> None:
-        """Record more parameters."""
+        """Record more parameters of the run.
+
+        Args:
+            params: The values by name. An object that is not plain data is described as text.
+
+        Raises:
+            BadInput: `params` is not a dict.
+
+        Examples:
+            >>> run = study.run("network")
+            >>> run.log_params({"layers": 3})
+            >>> run.params
+            {'layers': 3}
+        """
         self._recorder.params(parameters.store_all("params", params))
 
     def log(self, *, step: int | None = None, **metrics: float) -> None:
-        """Record a point of the learning curves, such as an epoch's losses. They rank nothing.
+        """Record a point of the learning curves, or figures such as the run's cost.
 
-        Without a step, the numbers are figures of the whole run, such as `cost` and `latency`,
-        which the ranking shows beside its score.
+        These numbers never rank a run. The HTML report plots the curves. A point reaches the disk
+        within about a second, so a killed process loses only the end of a curve.
+
+        Args:
+            step: The point's place on the curves, such as the epoch. Without it, the numbers
+                describe the whole run, and the ranking shows them beside its score.
+            **metrics: The numbers by name, such as `loss=0.41`. A tensor of one element will do.
+
+        Raises:
+            BadInput: There is no number, a value is not one number, or `step` is not a whole
+                number.
+
+        Examples:
+            >>> run = study.run("network")
+            >>> run.log(step=1, loss=0.41)
+            >>> run.log(cost=0.12, latency=0.8)
         """
         if not metrics:
             raise BadInput("log() takes numbers by name, as in log(step=3, loss=0.41).")
@@ -279,13 +459,40 @@ class Run:
         self._recorder.step(ev.StepLogged(None if step is None else _checked_step(step), values))
 
     def note(self, text: str) -> None:
-        """Record a remark on the run, unless it has that one already."""
+        """Record a remark about the run, which `guard show` prints.
+
+        Args:
+            text: The remark. One that the run has already is not added again.
+
+        Raises:
+            BadInput: The text is empty or too long.
+
+        Examples:
+            >>> study.run("network").note("The loss was still falling.")
+        """
         noted = ev.Noted(checked_text("A note", text))
         if noted.text not in self._record.notes:
             self._recorder.note(noted)
 
     def withdraw(self, *, reason: str) -> None:
-        """Take the run out of the ranking. It stays on the record, and its looks still count."""
+        """Take the run out of the ranking, for example because a feature leaked the label.
+
+        Its repeats and the other candidates of its search are withdrawn with it. The run stays on
+        the record, and its looks still count.
+
+        Args:
+            reason: Why you withdraw it. This goes on the record.
+
+        Raises:
+            BadInput: The reason is empty.
+
+        Examples:
+            >>> run = study.run("too good")
+            >>> scores = run.log_cv([0.99, 1.0, 0.99])
+            >>> run.withdraw(reason="a feature leaked the label")
+            >>> run.status
+            'withdrawn'
+        """
         self._recorder.withdraw(checked_text(Argument("reason"), reason))
 
     @contextmanager

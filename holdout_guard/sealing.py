@@ -62,56 +62,113 @@ def seal(
     unrelated: str | None = None,
     ledger: Location = None,
 ) -> Study:
-    """Split the data, seal its holdouts in the ledger, and return the study.
+    """Split the data, seal its test set in the ledger, and return the study.
 
-    Call it at every start of a script: the ledger recognises the rows, and gives the same split
-    with the same counts. An argument that is left out keeps its earlier value.
+    Leave this call at the top of your script. Each time it runs, the ledger recognises the rows and
+    returns the same split with the same count of looks, even after you shuffle the rows or add
+    features. An argument that you leave out keeps its earlier value.
+
+    You can change the task, metric, positive class, costs, goal and policy until the first look.
+    After it, a value that was used earlier is ignored, and a new one raises `SealConflict`.
+    docs/reference/sealing.md has the rules for splits and for data that changes.
 
     Args:
-        name: The study's name.
-        data: A pandas or polars frame, a NumPy array, a sparse matrix, a list, or a file's path.
-            Or, sealed by reference: a folder with a folder for each class, a Hugging Face `Dataset`
-            or `DatasetDict`, or a map-style PyTorch data set. Splits that it has are kept.
-        target: The labels: a column's name, or one value a row. So are `key`, `groups`, `time`
-            and `weights`. Data that is sealed by reference has its own labels.
-        files: The column that has the path of each row's file, which is sealed by reference.
-        key: What identifies a row. It leaves the features and becomes the pandas index.
-        groups: Rows with the same value stay in one partition, in folds too. For a folder, a
-            regular expression that finds the group in each file's path.
-        time: The test set comes after the training rows, and the reserve last.
-        weights: What each row counts for in every score. The column leaves the features.
-        test_size: A fraction or a number of rows. The default is 0.2.
-        reserve_size: The same for a reserve, to be opened once at the very end.
-        test_data: A test set that exists already: a frame, a path, or (X, y).
-        reserve_data: The same for the reserve.
-        validation_size: A fraction or a number of rows to choose models with, which are taken
-            from the training rows. 0 removes the validation set.
-        validation_data: A validation set that exists already, in the form of `test_data`.
-        seed: For the split and the default folds. The default is 0.
-        secret_split: Draw a split that nobody can repeat, as a study that is served needs.
-        group_duplicates: True keeps all identical rows in one partition, and False none. The
-            default keeps together those that chance cannot explain.
-        policy: "once", the default, "counted", or "ladder", which shows no score until the close.
-        max_looks: The total of looks. A ladder needs it, and alone it implies "counted".
-        step: By how much a look at a ladder must beat its author's best. The default, for a score
-            from 0 to 1, is 0.5 over the root of the rows.
-        task: "binary", "multiclass", "regression", "multilabel", "multioutput" or "freeform".
-            The default follows from the labels, and is never "freeform".
-        metric: What ranks the runs: a name, a scikit-learn scorer or a `Metric`. The default is
-            accuracy, rmse, or with costs mean_cost.
-        positive: The positive class of a binary task.
-        costs: {"fp": 5, "fn": 20}, or {(actual, predicted): cost}.
-        goal: The score that is good enough to deploy.
-        period: A name, such as "2026-11". A new one tests on the rows that are new since the last.
-        train_on_new: Train on new rows even though the test set's budget is spent. By default
-            they are then kept unseen, for a later test set.
-        resplit: A reason to draw a new split, which goes on the record.
-        unrelated: Why this is not the data of a study that it resembles. It goes on the record.
-        ledger: A path or a database URL. The default is GUARD_LEDGER, or the project's.
+        name: The study's name, by which `load` and the `guard` commands find it.
+        data: All your rows: a pandas or polars frame, a NumPy array, a sparse matrix, a Series, a
+            list of texts, or the path of a table file. The ledger keeps an encrypted copy, and
+            hands rows back in the type that you gave. It can also be a folder with a subfolder for
+            each class, a Hugging Face `Dataset` or `DatasetDict`, or a map-style PyTorch data set.
+            Such data stays where it is, and keeps any train, validation and test splits that it
+            has: see docs/reference/data-sets.md.
+        target: The labels to predict: a column's name, or one value for each row. The column is
+            removed from the features. For several labels or outputs, give a list of columns, a
+            frame or a 2-D array. A folder or a data set has its own labels, and usually needs none.
+        files: The column with the path of each row's file, such as an image. The files are sealed
+            along with the table, and stay where they are.
+        key: What identifies a row, such as a customer's id: a column's name, or one value for each
+            row. It is removed from the features, and becomes the pandas index. Give one if you have
+            one, since the ledger then recognises rows however you edit their features.
+        groups: What ties rows together, such as a patient's id: a column's name, or one value for
+            each row. No group is divided between the training rows and a holdout, or between folds.
+            The column stays among the features. For a folder, give a regular expression that finds
+            the group in each file's path.
+        time: When each row happened: a column's name, or one value for each row. The training rows
+            are then the earliest, the test set follows, and the reserve is last. Folds follow time
+            too. The column stays among the features.
+        weights: How much each row counts in every score, like scikit-learn's `sample_weight`: a
+            column's name, or one value for each row. The column is removed from the features.
+            Fitting is weighted only if you pass `Study.weights` to your model.
+        test_size: The size of the test set: a fraction of all rows, rounded up, or a number of
+            rows. The default is 0.2.
+        reserve_size: The size of the reserve, in the same form. The reserve is a second test set
+            that allows one look, at the very end. Ask for it at the first seal. By default there is
+            none.
+        test_data: A test set that you have already, with its labels: a frame, a path or `(X, y)`.
+            No test rows are then drawn from `data`.
+        reserve_data: A reserve that you have already, in the same forms as `test_data`.
+        validation_size: The size of a validation set, for choosing models without cross-validation:
+            a fraction of all rows, or a number of rows. They are taken from the training rows, so a
+            change moves no holdout. 0 removes the validation set. By default there is none.
+        validation_data: A validation set that you have already, in the same forms as `test_data`.
+        seed: The seed of the split and of the default folds. The default is 0. To change it later,
+            you need `resplit`.
+        secret_split: True draws a split that nobody can repeat from the data, for a study that you
+            serve to others. `seed` then sets only the folds. Back up the ledger, since nothing else
+            can restore the split.
+        group_duplicates: Whether identical rows stay on one side of the split. True keeps all of
+            them together, and False none. By default, rows are kept together unless they could be
+            identical by chance.
+        policy: How many looks the test set allows. `"once"`, the default, allows one. `"counted"`
+            allows `max_looks`, or any number, and warns from the second on. `"ladder"` allows
+            `max_looks`, and tells each look only whether it improved, until `Holdout.close` shows
+            the scores.
+        max_looks: The total number of looks to allow. Without `policy`, it implies `"counted"`. A
+            ladder needs it.
+        step: On a ladder, the margin by which a look must beat its author's best to count as
+            improved. For a score from 0 to 1, the default is 0.5 divided by the square root of the
+            number of test rows. Any other metric needs a value.
+        task: `"binary"`, `"multiclass"`, `"regression"`, `"multilabel"`, `"multioutput"`, or
+            `"freeform"` for answers such as free text. By default the labels decide, but they never
+            lead to `"freeform"`.
+        metric: The main score, which ranks the runs and leads the report: a name from
+            docs/reference/metrics.md, a scikit-learn scorer or its name, or a `Metric`. The default
+            is `accuracy` for classes, `rmse` for regression, and `mean_cost` if you give `costs`.
+        positive: The positive class of a binary task, for precision and recall. The default is 1,
+            True, "yes" or the like, and otherwise the rarer class.
+        costs: What each mistake costs: `{"fp": 5, "fn": 20}` for false positives and false
+            negatives, or `{(actual, predicted): cost}` for any classes. A pair that you leave out
+            costs 0.
+        goal: The score that is good enough to deploy. The report says whether the model meets it.
+        period: A name for this round of retraining, such as `"2026-11"`. With each new name, the
+            rows that are new since the last period become the test set, whose count starts at zero.
+            Holdouts that were viewed join the training rows.
+        train_on_new: True adds new rows to the training rows even though the test set has no look
+            left. By default such rows are kept unseen, since a row that was trained on can never be
+            tested on.
+        resplit: Your reason for drawing a new split. It goes on the record, and the new test set's
+            stamp still counts the earlier looks.
+        unrelated: Your reason why this is not the data of an existing study that it resembles. Give
+            it when an error asks for it. It goes on the record, and the stamp names the
+            resemblance.
+        ledger: Where the ledger is: a file, a project's folder, or a `sqlite:///` or
+            `postgresql://` URL. The default is the environment variable `GUARD_LEDGER`, or else the
+            nearest `.guard/ledger.db` from the working folder upward. If there is none, it is made
+            at the project's root.
+
+    Returns:
+        The `Study`, with its training rows in `Study.train` and its test set in `Study.test`.
 
     Raises:
-        SealConflict: If the data or an argument disagrees with what the ledger has sealed.
-        BadInput: If the data or an argument cannot be used.
+        SealConflict: The data or an argument disagrees with what the ledger has sealed.
+        BadInput: The data or an argument cannot be used.
+        LedgerError: The ledger cannot be opened or written.
+        NotAllowed: `ledger` is the URL of a server, where only the owner can seal.
+
+    Examples:
+        >>> from sklearn.datasets import load_wine
+        >>> wine = hg.seal("wine", load_wine(as_frame=True).frame, "target", test_size=0.25)
+        >>> wine
+        <Study 'wine', multiclass, 133 training rows. Test set never viewed.>
     """
     name = checked_text(Argument("name"), name)
     require_owner(ledger, "seal", name)
@@ -150,18 +207,30 @@ def seal(
 
 
 def load(name: str | None = None, *, metric: Metric | Any = None, ledger: Location = None) -> Study:
-    """Return a study as it was last sealed.
+    """Open a study as it was last sealed, without needing its data.
+
+    A Hugging Face or PyTorch data set lives only in the process that sealed it. To get such rows in
+    another script, call `seal` again.
 
     Args:
-        name: The study's name. A ledger's sole study needs none.
-        metric: The study's own `Metric` or scorer, which scoring needs and reading does not.
-        ledger: A path, a database URL, or the URL of `guard serve`, whose token is taken from
-            GUARD_TOKEN. The default is GUARD_LEDGER, or the project's.
+        name: The study's name. You can leave it out if the ledger has only one study.
+        metric: The `Metric` or the scorer object that the study was sealed with, if any. The ledger
+            stores no code, so scoring needs it again. Reading a report does not.
+        ledger: Where the ledger is, as for `seal`. It can also be the URL of `guard serve`, with
+            your token in the environment variable `GUARD_TOKEN`.
+
+    Returns:
+        The `Study`, with its runs and its count of looks.
 
     Raises:
-        LedgerError: If there is no ledger.
-        BadInput: If the ledger has no such study.
-        SealConflict: If the study is scored by another metric.
+        LedgerError: There is no ledger, or it cannot be read.
+        BadInput: The ledger has no study of this name, or it has several and you named none.
+        SealConflict: The study is scored by another metric than `metric`.
+        NotAllowed: The server does not know your token.
+
+    Examples:
+        >>> hg.load("cancer")
+        <Study 'cancer', binary, 300 training rows. Test set never viewed.>
     """
     name = None if name is None else checked_text(Argument("name"), name)
     own_metric, server = RulesRequest(metric=metric).own_metric, Connection.to(ledger)

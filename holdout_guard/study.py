@@ -36,7 +36,17 @@ from holdout_guard.text import counted
 
 
 class Study:
-    """One prediction problem: its training rows, its runs and its holdouts."""
+    """One prediction problem, with its training rows, its runs and its sealed test set.
+
+    `seal` and `load` return a study. Use `Study.train` and `Study.run` as often as you like to
+    choose a model. Then score that model once on `Study.test`.
+
+    Examples:
+        >>> run = study.run("bayes")
+        >>> scores = run.cross_validate(GaussianNB())
+        >>> study.test.evaluate(model, run=run)
+        accuracy 0.890 (95% interval 0.812 to 0.944, 100 rows). Test set viewed once.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self._session = backend, Session(backend)
@@ -55,42 +65,111 @@ class Study:
 
     @property
     def name(self) -> str:
-        """The name that the study was sealed under."""
+        """The name that the study was sealed under.
+
+        Examples:
+            >>> study.name
+            'cancer'
+        """
         return self._backend.name
 
     @property
     def train(self) -> tuple[Any, Any]:
-        """A copy of the training rows as (X, y), in the containers that they came in."""
+        """The training rows as `(X, y)`, in the types that you sealed.
+
+        You get a copy, which you may change. For a folder, `X` holds the files' paths.
+
+        Examples:
+            >>> X, y = study.train
+            >>> X.shape
+            (300, 2)
+        """
         return _labelled_copy(self._backend.training_set().rows)
 
     @property
     def validation(self) -> tuple[Any, Any]:
-        """A copy of the validation rows as (X, y). None of them is in `train`."""
+        """A copy of the validation rows as `(X, y)`. None of them is in `Study.train`.
+
+        Using them is not a look. To rank a run by them, call `Run.validate`.
+
+        Raises:
+            BadInput: The study was sealed without `validation_size` or `validation_data`.
+
+        Examples:
+            >>> X_val, y_val = study.validation
+            >>> len(X_val)
+            50
+        """
         return _labelled_copy(self._backend.training_set().required_validation())
 
     @property
     def groups(self) -> Any:
-        """The training rows' groups, or None."""
+        """The group of each training row, or None if the study was sealed without `groups`.
+
+        Examples:
+            >>> import pandas as pd
+            >>> visits = pd.DataFrame({"patient": sorted([*range(50)] * 2), "ill": [0, 1] * 50})
+            >>> clinic = hg.seal("clinic", visits, "ill", groups="patient")
+            >>> len(set(clinic.groups))
+            40
+        """
         groups = self._backend.training_set().rows.groups
         return None if groups is None else containers.copy(groups)
 
     @property
     def weights(self) -> Any:
-        """The training rows' weights as an array, or None."""
+        """The training rows' weights as an array, or None if the study has no `weights`.
+
+        Every score is weighted by them. To weight the fitting too, pass them to your model.
+
+        Examples:
+            >>> weighted = hg.seal("cancer", frame.assign(people=3), "target", weights="people")
+            >>> fitted = GaussianNB().fit(*weighted.train, sample_weight=weighted.weights)
+        """
         weights = self._backend.training_set().rows.weights
         return None if weights is None else weights.copy()
 
     def cv(self, n_splits: int = 5) -> Splitter:
-        """Return a scikit-learn splitter that respects classes, groups and time.
+        """Return cross-validation folds that respect the study's classes, groups and time.
 
-        It gives the same folds at every call.
+        Pass the result as `cv=` to any scikit-learn function or search. The folds are the same at
+        every call.
+
+        Args:
+            n_splits: The number of folds, at least 2.
+
+        Returns:
+            A `Splitter` for the training rows.
+
+        Raises:
+            BadInput: `n_splits` is not a whole number of at least 2.
+
+        Examples:
+            >>> from sklearn.model_selection import cross_val_score
+            >>> len(cross_val_score(GaussianNB(), *study.train, cv=study.cv(3)))
+            3
         """
         return self._backend.training_set().splitter(n_splits)
 
     def validation_split(self, size: float = 0.2) -> tuple[Any, Any, Any, Any]:
-        """Split the training rows into X_fit, X_val, y_fit, y_val, as for early stopping.
+        """Split the training rows in two, to stop a model's training early without the test set.
 
-        `size` is the fraction or the number of rows to validate on.
+        The split respects the study's classes, groups and time, and is the same at every call. It
+        does not change `Study.train`.
+
+        Args:
+            size: How much to validate on: a fraction of the training rows, or a number of rows.
+
+        Returns:
+            `X_fit, X_val, y_fit, y_val`, in the order of scikit-learn's `train_test_split`.
+
+        Raises:
+            BadInput: `size` would leave one of the two parts empty.
+
+        Examples:
+            >>> X_fit, X_val, y_fit, y_val = study.validation_split(0.2)
+            >>> len(X_fit), len(X_val)
+            (240, 60)
         """
         training = self._backend.training_set()
         fit, held = map(training.rows.take, training.validation_split(size))
@@ -100,33 +179,76 @@ class Study:
     def run(
         self, name: str | None = None, *, params: Mapping[str, Any] | None = None, tags: Any = None
     ) -> Run:
-        """Start the record of one model. Use it in `with`, or without.
+        """Start the record of one model that you try.
+
+        You can use the run directly, or in a `with` block. A look that you take inside the block
+        belongs to the run, and an exception marks the run as failed.
 
         Args:
-            name: The run's name. Several runs may share one.
-            params: The model's parameters.
-            tags: A word, a list of words, or a dict, by which runs can be filtered.
+            name: The run's name. Several runs may share one. By default a run is named after its
+                model.
+            params: Settings to record, by name. An estimator's own parameters are recorded anyway.
+            tags: A word, a list of words or a dict, by which `guard runs` can filter.
+
+        Returns:
+            A new `Run`, which has no scores yet.
+
+        Raises:
+            BadInput: The name is empty, or `params` or `tags` has another form.
+
+        Examples:
+            >>> with study.run("bayes", params={"features": "size"}, tags="first try") as run:
+            ...     scores = run.cross_validate(GaussianNB())
+            >>> run.status
+            'finished'
         """
         return start_run(self._session, name, params, tags)
 
     @property
     def runs(self) -> list[Run]:
-        """The runs on this split, oldest first. A repeated run is listed once."""
+        """The runs on the study's current split, as a list of `Run`, oldest first.
+
+        A run that was repeated with the same estimator, parameters, data, folds and scores is
+        listed once. For a ranking, use `Report.runs_frame`.
+
+        Examples:
+            >>> scores = study.run("bayes").cross_validate(GaussianNB())
+            >>> [run.name for run in study.runs]
+            ['bayes']
+        """
         self._session.catch_up()
         listed = self._backend.runs().listed(self._session.split)
         return [Run(RunRecorder(self._session, record)) for record in listed]
 
     def best(self, metric: str | None = None) -> Run:
-        """Return the run with the best cross-validation score.
+        """Return the run with the best cross-validation or validation score. This is not a look.
 
-        The runs that were made through this object compete or, if none has scores, all on this
-        split.
+        Only the runs that you made through this `Study` object compete, including those of its
+        copies in parallel workers. If none of them has scores, all runs on this split compete.
+
+        These runs never win:
+
+        - A run that was withdrawn, interrupted or pruned.
+        - A run that failed, unless it failed only because a look was refused.
+        - A run whose score is NaN or infinite.
+        - A run that used a column which the study no longer has.
 
         Args:
-            metric: The metric to rank by. The default is the study's.
+            metric: The name of the metric to rank by. The default is the study's.
+
+        Returns:
+            The winning `Run`. The ledger stores no models, so build yours again from `Run.name` or
+            `Run.params`.
 
         Raises:
-            BadInput: If no finished run can be ranked.
+            BadInput: No run can be ranked, or it is unknown whether a greater value of the metric
+                is better.
+
+        Examples:
+            >>> scores = study.run("bayes").cross_validate(model)
+            >>> scores = study.run("tree").cross_validate(tree)
+            >>> study.best().name
+            'bayes'
         """
         session, metric = self._session, None if metric is None else checked_text("metric", metric)
         session.catch_up()
@@ -170,14 +292,49 @@ class Study:
         return Run(RunRecorder(session, ranking.winner))
 
     def choose(self, run: Run | int | str) -> None:
-        """Say that the report is about this run's model. That is no look."""
+        """Say which run's model the report is about. This is not a look.
+
+        You need this only if several models were scored on a holdout, and the report leads with one
+        that you do not mean to use. If no look has scored the chosen run, the report says so and
+        leads with another.
+
+        Args:
+            run: A `Run`, its id or its name.
+
+        Raises:
+            BadInput: The study has no such run.
+
+        Examples:
+            >>> result = study.test.evaluate(model, run="bayes")
+            >>> study.choose("bayes")
+            >>> study.report().to_dict()["estimate"]["run"]
+            'bayes'
+        """
         self._backend.execute(commands.ChooseRun(self._id_of(run)))
 
     def compare(self, a: Run | int | str, b: Run | int | str) -> Comparison:
-        """Return the score of `a` less that of `b`, on a holdout that scored both or else by CV.
+        """Find out whether one run is better than another. This is not a look.
 
-        Each run is a `Run`, an id or a name. This is no look. It goes on the record, and into the
-        report.
+        If one holdout has scored both runs, they are compared on its rows. Otherwise they are
+        compared on the validation set, or by cross-validation. The comparison goes on the record,
+        and the report lists the latest 20.
+
+        Args:
+            a: The first run: a `Run`, its id or its name.
+            b: The second run, in the same forms.
+
+        Returns:
+            A `Comparison`, with the score of `a` minus that of `b` and a 95% interval.
+
+        Raises:
+            BadInput: The study has no such run, or the two were not scored by one metric on the
+                same rows or folds.
+
+        Examples:
+            >>> scores = study.run("bayes").cross_validate(model)
+            >>> scores = study.run("tree").cross_validate(tree)
+            >>> round(study.compare("bayes", "tree").difference, 2)
+            0.01
         """
         compared = self._backend.execute(commands.CompareRuns(self._id_of(a), self._id_of(b)))
         return of_event(self._backend.summary(), compared)
@@ -195,16 +352,47 @@ class Study:
 
     @property
     def test(self) -> Holdout:
-        """The test set."""
+        """The test set, as a `Holdout`. Score your chosen model with `Holdout.evaluate`.
+
+        Examples:
+            >>> study.test
+            <Holdout 'test', 100 rows. Test set never viewed.>
+        """
         return self.holdout("test")
 
     @property
     def reserve(self) -> Holdout:
-        """The holdout for the very end: one look, with a reason, after the test set."""
+        """The reserve, as a `Holdout`: a second test set for the very end.
+
+        The reserve is locked until the test set has been viewed. It then allows one look, which
+        needs a reason, and can never be reused.
+
+        Raises:
+            BadInput: The study was sealed without `reserve_size` or `reserve_data`.
+
+        Examples:
+            >>> result = study.test.evaluate(tree)
+            >>> study.reserve.evaluate(model, reason="the final model").stamp
+            'Reserve viewed once.'
+        """
         return self.holdout("reserve")
 
     def holdout(self, name: str) -> Holdout:
-        """Return the holdout of this name: "test", "reserve", or one that `add_holdout` sealed."""
+        """Return one of the study's holdouts by its name.
+
+        Args:
+            name: `"test"`, `"reserve"`, or a name that you gave to `Study.add_holdout`.
+
+        Returns:
+            The `Holdout`.
+
+        Raises:
+            BadInput: The study has no holdout of this name.
+
+        Examples:
+            >>> study.holdout("reserve").rows
+            50
+        """
         name = checked_text("A holdout's name", name)
         if name not in self._holdouts:
             known = self._backend.holdouts()
@@ -232,16 +420,35 @@ class Study:
         step: float | None = None,
         unrelated: str | None = None,
     ) -> Holdout:
-        """Seal new data as a holdout of its own, and return it.
+        """Seal new data as a further test set, with its own count of looks.
+
+        This is the best way to get an honest score after the test set has been used. Repeating the
+        call with the same rows returns the same holdout.
 
         Args:
-            name: The holdout's name.
-            data: A frame with the study's columns, a file's path, or X.
-            target: The labels, if `data` is X, or the name of their column.
-            policy: As in `seal`. So are `max_looks`, `step` and `unrelated`.
+            name: A name for the new holdout, other than `"test"` and `"reserve"`.
+            data: Rows that the study has never had: a frame or a file with the study's columns,
+                labels included. Or the features alone, if you pass the labels as `target`.
+            target: One label for each row, or the name of their column. The default is the study's
+                target column.
+            policy: How many looks this holdout allows: `"once"` (the default), `"counted"` or
+                `"ladder"`, as for `seal`.
+            max_looks: The total number of looks to allow. Without `policy`, it implies `"counted"`.
+            step: On a ladder, the margin by which a look must improve, as for `seal`.
+            unrelated: Your reason why these rows are new, although their keys or the data as a
+                whole resemble known rows. Give it when an error asks for it. The stamp will say so.
+
+        Returns:
+            The new `Holdout`. `Study.holdout` returns it later.
 
         Raises:
-            LeakError: If the study has had some of these rows.
+            LeakError: The study has had some of these rows before.
+            BadInput: The rows lack one of the study's columns, or an argument cannot be used.
+
+        Examples:
+            >>> spring = study.add_holdout("spring", new_rows)
+            >>> spring.evaluate(model).stamp
+            'Fresh holdout "spring" viewed once.'
         """
         budget = PolicyRequest.checked(policy, max_looks, step, sealed=True)
         name, backend = checked_text(Argument("name"), name), self._backend
@@ -262,17 +469,41 @@ class Study:
         holdouts: Iterable[Holdout | str] | Holdout | str | None = None,
         transform: Callable[[Any], Any] | None = None,
     ) -> Any:
-        """Return a clone of the estimator, fitted on the training rows and the viewed holdouts.
+        """Fit the final model for deployment, on the training rows and the viewed holdouts.
 
-        Those holdouts are then retired. A repeated call fits on the same holdouts as the first,
-        unless `holdouts` names more.
+        More rows usually give a better model, so the validation rows are used too. A holdout that
+        was never viewed stays sealed. The report keeps the score of the estimator's earlier look as
+        its estimate for the final model.
+
+        The final model has learnt from the holdouts that it was fitted on, so those are retired:
+        they refuse new looks until `Holdout.allow_reuse`. If the fit fails, nothing is retired.
 
         Args:
-            estimator: One that was scored in a look. That look's estimate carries over.
-            params: The arguments to `fit`, or a function of (X, y) that gives them.
-            run: The run that the estimator belongs to.
-            holdouts: The holdouts to fit on, by name or as objects.
-            transform: A function that prepares the features, as in `Holdout.evaluate`.
+            estimator: The estimator that you scored in a look, with the same class and parameters.
+                It is cloned, and not changed.
+            params: The arguments to `fit`, as a dict. If they depend on the rows, pass a function
+                of `(X, y)` that returns the dict. A `sample_weight` that equals `Study.weights` is
+                extended to the added rows.
+            run: The run whose look scored this estimator: a `Run`, its id or its name. You need it
+                if that look scored predictions instead of a model.
+            holdouts: The holdouts to fit on, as names or `Holdout` objects. The default is all that
+                were viewed. A repeated call uses the same ones as the first, unless you name more
+                here.
+            transform: The function that prepares the features, if you gave one to
+                `Holdout.evaluate`.
+
+        Returns:
+            The fitted clone.
+
+        Raises:
+            LeakError: A holdout in `holdouts` was never viewed, or is a ladder that is still open.
+            BadInput: No look has scored this estimator, or `params` does not suit the added rows.
+
+        Examples:
+            >>> result = study.test.evaluate(model)
+            >>> final = study.refit(model)
+            >>> int(model.class_count_.sum()), int(final.class_count_.sum())
+            (300, 450)
         """
         several = isinstance(holdouts, Iterable) and not isinstance(holdouts, str)
         given: Any = holdouts if several else [holdouts]
@@ -308,11 +539,38 @@ class Study:
         return final
 
     def archive(self, *, reason: str) -> None:
-        """Take the study out of `guard status` and `guard check`. Its looks still count."""
+        """Put aside a study that was a mistake.
+
+        `guard status` and `guard check` then skip it. Nothing is deleted. You can still open the
+        study by its name, and its looks still count for any study of the same rows. Sealing changed
+        rows or settings under its name brings it back.
+
+        Args:
+            reason: Why you archive it. This goes on the record.
+
+        Raises:
+            BadInput: The reason is empty.
+
+        Examples:
+            >>> study.archive(reason="the wrong target")
+            >>> study.report().to_dict()["archived"]
+            True
+        """
         self._backend.execute(commands.ArchiveStudy(checked_text(Argument("reason"), reason)))
 
     def report(self) -> Report:
-        """Return the stamped report. Reading it is not an access."""
+        """Return the study's report, with its test score, stamp, runs and looks.
+
+        Reading a report is not a look, and is not recorded.
+
+        Returns:
+            A `Report`, which you can print or save in several formats.
+
+        Examples:
+            >>> result = study.test.evaluate(model)
+            >>> study.report().to_dict()["estimate"]["stamp"]
+            'Test set viewed once.'
+        """
         with suppress(LedgerError):
             self._session.catch_up()
         return Report(self._backend.summary())

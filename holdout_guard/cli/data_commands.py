@@ -1,8 +1,5 @@
-"""The commands that move rows and predictions between files and a study."""
+"""The commands that move rows and predictions between files and a sealed study."""
 
-import json
-import re
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +10,7 @@ from holdout_guard.cli.options import (
     FILE,
     as_json,
     echo,
+    examples,
     file_options,
     format_option,
     holdout_option,
@@ -24,11 +22,10 @@ from holdout_guard.cli.options import (
 )
 from holdout_guard.data.files import provenance
 from holdout_guard.errors import BadInput, flags_for, suggest, warn
-from holdout_guard.text import capitalised, counted, number, printable
+from holdout_guard.text import counted, number, printable
 
 if TYPE_CHECKING:
     from holdout_guard.data.files.options import Options
-    from holdout_guard.data.files.table import FileTable
     from holdout_guard.data.predictions import PredictionsFile
     from holdout_guard.holdout import Holdout
     from holdout_guard.integrations.model_predictions import PredictionsBuilder
@@ -36,201 +33,13 @@ if TYPE_CHECKING:
     from holdout_guard.service.backend import ModelPredictions
 
 
-def _size(_: click.Context, __: click.Parameter, given: str | None) -> float | None:
-    """Parse a size: a fraction, a percentage or a number of rows."""
-    if given is None:
-        return None
-    try:
-        if given.endswith("%"):
-            return float(given[:-1]) / 100
-        return int(given) if given.isdecimal() else float(given)
-    except ValueError:
-        raise click.BadParameter(
-            f"{given!r} is not a share, such as 0.2 or 20%, or a number of rows."
-        ) from None
-
-
-@click.command(
-    epilog="\b\nExample: guard seal data.csv --target y --key id --train-out train.csv",
-)
+@click.command(epilog=examples("guard add spring.csv --name spring"))
 @click.argument("file", type=FILE)
-@click.option(
-    "--target",
-    metavar="COL",
-    multiple=True,
-    help="The column to predict. Repeatable. A folder needs none.",
-)
-@click.option("--files", metavar="COL", help="The column with the path of each row's file.")
-@click.option("--name", metavar="STUDY", help="The study's name. Default: the file's.")
-@click.option(
-    "--train-out", "-o", type=FILE, help="Where the training rows go. Default: STUDY.train.csv."
-)
-@click.option("--key", metavar="COL", help="The column that identifies a row.")
-@click.option(
-    "--groups",
-    metavar="COL",
-    help="Rows with the same value stay on one side. For a folder, a regular expression.",
-)
-@click.option("--time", metavar="COL", help="The test set comes after the training rows.")
-@click.option("--weights", metavar="COL", help="What each row counts for in every score.")
-@click.option("--test-size", metavar="SIZE", callback=_size, help="A share or rows. Default: 0.2.")
-@click.option("--reserve-size", metavar="SIZE", callback=_size, help="A reserve for the very end.")
-@click.option("--test-data", type=FILE, help="A test set that exists already, with its labels.")
-@click.option("--reserve-data", type=FILE, help="The same for the reserve.")
-@click.option("--validation-size", metavar="SIZE", callback=_size, help="Rows to choose models on.")
-@click.option("--validation-data", type=FILE, help="A validation set that exists already.")
-@click.option("--seed", type=int, metavar="N", help="For the split. Default: 0.")
-@click.option(
-    "--secret-split/--no-secret-split", default=None, help="One that nobody can repeat, to serve."
-)
-@click.option(
-    "--group-duplicates/--no-group-duplicates", default=None, help="Keep identical rows together."
-)
-@policy_options
-@click.option(
-    "--task",
-    type=click.Choice(
-        ["binary", "multiclass", "regression", "multilabel", "multioutput", "freeform"]
-    ),
-    help="Default: what the labels suggest.",
-)
-@metric_option("A name, or MODULE:NAME. Default: accuracy, rmse, or mean_cost with costs.")
-@click.option("--positive", metavar="LABEL", help="The positive class of a binary task.")
-@click.option(
-    "--costs", metavar="COSTS", multiple=True, help="fp=5,fn=20, or ACTUAL:PREDICTED=COST,..."
-)
-@click.option("--goal", type=float, metavar="SCORE", help="The score that is good enough.")
-@click.option("--period", metavar="NAME", help="A new one tests on the rows that are new.")
-@click.option("--train-on-new", is_flag=True, help="Train on new rows though the budget is spent.")
-@click.option("--resplit", metavar="REASON", help="Draw a new split, on the record.")
-@unrelated_option
-@file_options(dates=True)
-@ledger_option
-def seal(
-    file: Path,
-    name: str | None,
-    train_out: Path | None,
-    reading: "Options",
-    ledger: str | None,
-    **arguments: Any,
-) -> None:
-    """Seal a file's test set, and write its training rows.
-
-    FILE is CSV, TSV, Parquet, a workbook or JSON Lines, gzipped or not; or a folder with a folder
-    for each class. It is never changed. Sealing the same rows again keeps their split and their
-    count.
-    """
-    import holdout_guard as hg
-    from holdout_guard.cli import data_detection, exports, ledgers
-    from holdout_guard.data.files.table import announce
-    from holdout_guard.data.sources.folder import as_folder
-
-    is_folder = as_folder(file) is not None
-    if not is_folder and not arguments["target"]:
-        raise click.UsageError("Missing option '--target'.")
-    if name is None:
-        stem = Path(re.sub(r"(?i)(?<=.)\.gz$", "", file.name)).stem
-        name = file.resolve().name if is_folder else stem
-    ending = ".parquet" if file.suffix.lower() in (".parquet", ".pq") else ".csv"
-    output = train_out or Path(re.sub(r'[\\/:*?"<>|]', "_", name) + f".train{ending}")
-    ready = {
-        option: path
-        for option in ("test_data", "reserve_data", "validation_data")
-        if (path := arguments[option])
-    }
-    sources = [file, *ready.values()]
-    output_files.check_rows_path(output, ledger, sources)
-
-    if is_folder:
-        table, arguments = None, _folder_arguments(arguments)
-    else:
-        first_target = arguments["target"][0]
-        table, arguments = _read_for_seal(file, reading, arguments, ready)
-        most = table.rows if "test_data" in ready else table.rows - 1
-        if train_out:
-            data_detection.check_fits_training_rows(output, first_target, most, ledger)
-        announce(f"Sealing {table.rows:,} rows", table.size)
-    study = hg.seal(name, file if table is None else table, ledger=ledger, **arguments)
-    for source in sources:
-        provenance.record_source(source)
-    backend = study._backend
-    columns = exports.training_columns(backend, table)
-    output_files.write_training_file(columns, output, named=train_out is not None)
-    rules, rows = backend.rules(), backend.sealed.version.training_rows
-    positive = "" if rules.positive is None else f", positive class {rules.positive_label!r}"
-    lines = [
-        f'Study "{study.name}": {rules.task}{positive}, scored by {rules.metric}.',
-        f"{counted(rows, 'training row')}, written to {output}.",
-        *(
-            f"{capitalised(each.spec.title)}: {counted(each.rows, 'sealed row')}. {each.stamp}"
-            for each in backend.holdouts().values()
-        ),
-    ]
-    if validation := backend.sealed.version.validation:
-        size = counted(validation.rows, "validation row")
-        lines.insert(2, f"{size}. To write them: guard features --validation -o FILE")
-    # The rows themselves may be on their way to standard output.
-    if output.is_file():
-        echo("\n".join(lines))
-    else:
-        click.echo("\n".join(lines), err=True)
-    if not study.test.looks:
-        where = flags_for(study.name if len(ledgers.training_sizes(ledger)) > 1 else None)
-        click.echo(f"When the model is chosen: guard features{where} -o features.csv", err=True)
-
-
-def _folder_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return the arguments for `hg.seal` of a folder, whose classes are its folders' names."""
-    if arguments["target"] or arguments["files"]:
-        raise click.UsageError(
-            "A folder's labels are the names of its folders, so leave out --target and --files."
-        )
-    return arguments | {"target": None, "costs": _costs(arguments["costs"], str.strip)}
-
-
-def _read_for_seal(
-    file: Path, reading: "Options", given: dict[str, Any], ready: dict[str, Path]
-) -> tuple["FileTable", dict[str, Any]]:
-    """Read a table and its ready-made holdouts. Return it with the arguments for `hg.seal`."""
-    from holdout_guard.data.files.reading import read_table
-    from holdout_guard.data.labels import classes_of, meant_by
-    from holdout_guard.data.sources.table_file import labels_of
-
-    arguments = dict(given)
-    targets = list(dict.fromkeys(arguments["target"]))
-    arguments["target"] = targets[0]
-    wanted = [
-        *targets,
-        *(
-            arguments[role]
-            for role in ("key", "groups", "time", "weights", "files")
-            if arguments[role]
-        ),
-    ]
-    table = read_table(file, reading, wanted)
-    arguments |= {option: read_table(path, reading, wanted) for option, path in ready.items()}
-
-    def label(text: str) -> Any:
-        """Return the class that this text means, or else the text, for `hg.seal` to refuse."""
-        target = table.find(arguments["target"])
-        if target is None:
-            return text
-        known = labels_of(table, target).values.dropna().to_numpy()
-        found = meant_by(text.strip(), classes_of(known))
-        return text if found is None else found
-
-    arguments["costs"] = _costs(arguments["costs"], label)
-    arguments["positive"] = arguments["positive"] and label(arguments["positive"])
-    if targets[1:]:
-        arguments["target"] = [table.find(each) or each for each in targets]
-    return table, arguments
-
-
-@click.command(epilog="\b\nExample: guard add spring.csv --name spring")
-@click.argument("file", type=FILE)
-@click.option("--name", metavar="HOLDOUT", required=True, help="The new holdout's name.")
+@click.option("--name", metavar="HOLDOUT", required=True, help="A name for the new test set.")
 @study_option
-@click.option("--target", metavar="COL", help="The column with the labels. Default: the study's.")
+@click.option(
+    "--target", metavar="COL", help="The column with the labels. Default: the study's target."
+)
 @policy_options
 @unrelated_option
 @file_options(dates=True)
@@ -247,9 +56,15 @@ def add(
     reading: "Options",
     ledger: str | None,
 ) -> None:
-    """Seal new data as a holdout of its own.
+    """Seal new data as a further test set.
 
-    FILE has the study's columns, labels included, and rows that the study has never had.
+    This is the best way to get an honest score after the test set has been used. FILE has the
+    study's columns, labels included, and only rows that the study has never had. It can also be a
+    folder with a subfolder for each class.
+
+    To score the new rows, pass their name as --holdout to `guard features` and `guard score`.
+
+    Exits with 1 if the study has had some of the rows before.
     """
     import holdout_guard as hg
     from holdout_guard.data.files.reading import read_table
@@ -274,21 +89,33 @@ def add(
         click.echo(f"Next: guard features{flags_for(study, name)} -o features.csv", err=True)
 
 
-@click.command(epilog="\b\nExample: guard features -o features.csv")
+@click.command(
+    epilog=examples("guard features -o features.csv", "guard features --train -o train.csv")
+)
 @study_option
 @holdout_option
 @click.option(
-    "-o", "--output", type=FILE, required=True, help="A .csv, .tsv, .jsonl or .parquet file."
+    "-o",
+    "--output",
+    type=FILE,
+    required=True,
+    help="The file to write. Its ending sets the format: .csv, .tsv, .jsonl or .parquet, "
+    "optionally with .gz.",
 )
 @click.option("--train", is_flag=True, help="Write the training rows instead, with their labels.")
-@click.option("--validation", is_flag=True, help="The same for the validation rows.")
+@click.option(
+    "--validation", is_flag=True, help="Write the validation rows instead, with their labels."
+)
 @ledger_option
 def features(
     study: str | None, holdout: str, output: Path, train: bool, validation: bool, ledger: str | None
 ) -> None:
-    """Write a holdout's rows, without their labels.
+    """Write the test rows to a file, without their labels.
 
-    The key comes first. This is recorded, but it is not a look.
+    Predict these rows with your chosen model, and pass the predictions to `guard score`. The first
+    column is the key, if the study has one.
+
+    This is recorded, but it is not a look.
     """
     import holdout_guard as hg
     from holdout_guard.cli.data_detection import check_not_study_data
@@ -331,20 +158,54 @@ def features(
 
 
 @click.command(
-    epilog='\b\nExample: guard score predictions.csv --run forest --reason "final estimate"',
+    epilog=examples('guard score predictions.csv --run forest --reason "the final model"'),
 )
 @click.argument("files", metavar="FILE...", type=FILE, nargs=-1, required=True)
 @study_option
 @holdout_option
-@click.option("--run", metavar="NAME", help="The run that made them, as named to guard log-cv.")
-@click.option("--reason", metavar="TEXT", help="Why you look. The reserve needs one.")
-@click.option("--column", metavar="COL", help="The predictions, where several could be.")
-@click.option("--by", metavar="COL", multiple=True, help="Slice the score by a column. Repeatable.")
-@metric_option("The study's own metric, as MODULE:NAME.")
-@click.option("--train", is_flag=True, help="They are for the training rows, which is no look.")
-@click.option("--validation", is_flag=True, help="The same for the validation rows.")
-@click.option("--repeats", is_flag=True, help="The files are seeds of one model: score their mean.")
-@click.option("--artifact", metavar="PATH", help="The saved model, whose SHA-256 is recorded.")
+@click.option(
+    "--run",
+    metavar="NAME",
+    help="The name of the run that made the predictions, as you gave it to `guard log-cv`.",
+)
+@click.option(
+    "--reason",
+    metavar="TEXT",
+    help="Why you look. This goes on the record. The reserve requires it.",
+)
+@click.option(
+    "--column",
+    metavar="COL",
+    help="The column with the predictions, if the file has several that could be.",
+)
+@click.option(
+    "--by",
+    metavar="COL",
+    multiple=True,
+    help="Also give the score for each value of this column, in the same look. Repeatable.",
+)
+@metric_option("The study's own metric, if it was sealed with one, as MODULE:NAME.")
+@click.option(
+    "--train",
+    is_flag=True,
+    help="Score predictions for the training rows, from a prompt or another model that was not "
+    "fitted on them. This records a run, and is not a look.",
+)
+@click.option(
+    "--validation",
+    is_flag=True,
+    help="Score predictions for the validation rows. This records a run, and is not a look.",
+)
+@click.option(
+    "--repeats",
+    is_flag=True,
+    help="The files come from several seeds of one model. Score their mean, as one look.",
+)
+@click.option(
+    "--artifact",
+    metavar="PATH",
+    help="The file or folder of the saved model, whose SHA-256 goes into the report.",
+)
 @file_options(dates=False)
 @format_option("json")
 @ledger_option
@@ -365,11 +226,15 @@ def score(
     format_: str,
     ledger: str | None,
 ) -> None:
-    """Score a file of predictions. This is a look.
+    """Score a file of predictions on the test set, as one look.
 
-    FILE has the key and a prediction in any row order, or predictions alone in the order of
-    `guard features`. Probabilities may stand beside the labels or in their place. The same
-    predictions again are a free replay, and a faulty file spends nothing.
+    FILE has the key and a prediction for each row that `guard features` wrote, in any order.
+    Without a key, it must keep the order of those rows. Probabilities may stand beside the
+    predicted labels, or in their place.
+
+    Scoring the same predictions again is free. A faulty file costs no look.
+
+    Exits with 1 if the look is refused, as when the test set has no look left.
     """
     import holdout_guard as hg
     from holdout_guard.data.predictions import PredictionsFile
@@ -377,9 +242,14 @@ def score(
     from holdout_guard.report import text
     from holdout_guard.report.model import slices
 
-    if repeats != (len(files) > 1):
+    if repeats and len(files) == 1:
         raise click.UsageError(
-            "Give one file or, if several are seeds of one model, those with --repeats."
+            "--repeats needs a file for each seed. Give at least two files, or leave it out."
+        )
+    if len(files) > 1 and not repeats:
+        raise click.UsageError(
+            f"You gave {len(files)} files, but a look scores one model. Give one file or, if they "
+            "come from several seeds of one model, add --repeats."
         )
 
     def joined(builder: "PredictionsBuilder", given: list[PredictionsFile]) -> "ModelPredictions":
@@ -422,12 +292,20 @@ def score(
             echo(text.as_text(slices.blocks(result.slices, metric_name)))
 
 
-@click.command(epilog="\b\nExample: guard submit predictions.csv --holdout reserve")
+@click.command(epilog=examples("guard submit predictions.csv"))
 @click.argument("file", type=FILE)
 @study_option
 @holdout_option
-@click.option("--run", metavar="NAME", help="The run that made them, as named to guard log-cv.")
-@click.option("--column", metavar="COL", help="The predictions, where several could be.")
+@click.option(
+    "--run",
+    metavar="NAME",
+    help="The name of the run that made the predictions, as you gave it to `guard log-cv`.",
+)
+@click.option(
+    "--column",
+    metavar="COL",
+    help="The column with the predictions, if the file has several that could be.",
+)
 @file_options(dates=False)
 @ledger_option
 def submit(
@@ -439,9 +317,12 @@ def submit(
     reading: "Options",
     ledger: str | None,
 ) -> None:
-    """Enter a file of predictions, to be scored at the close.
+    """Enter predictions for a contest, to be scored at its end.
 
-    FILE is as for `guard score`. This shows nothing, and is not a look. Your latest entry stands.
+    FILE has the same form as for `guard score`. Entering shows no score, so it is not a look. Your
+    latest entry replaces your earlier ones, and `guard close` scores everyone's entries.
+
+    Exits with 1 if the holdout takes no more entries.
     """
     import holdout_guard as hg
 
@@ -484,28 +365,3 @@ def _result_as_json(result: "Result") -> dict[str, Any]:
         fields += ("repeats", "std")
     plain = {name: parameters.plain(parameters.store(getattr(result, name))) for name in fields}
     return plain | {"slices": result.slices, "improved": result.improved}
-
-
-def _costs(given: Sequence[str], label: Callable[[str], Any]) -> dict[Any, float] | None:
-    """Parse `--costs`: fp=5,fn=20, the same as JSON, or ACTUAL:PREDICTED=COST.
-
-    `label` turns a class as it was typed into the class as the file has it.
-    """
-    found: dict[Any, float] = {}
-    for text in given:
-        try:
-            if text.lstrip().startswith("{"):
-                entries = list(json.loads(text).items())
-            else:
-                entries = [entry.rsplit("=", 1) for entry in text.split(",")]
-            amounts = [(name.strip(), float(amount)) for name, amount in entries]
-        except (ValueError, TypeError):
-            raise BadInput(
-                f"--costs is {text!r}. Write fp=5,fn=20, or ACTUAL:PREDICTED=COST for each pair "
-                "of classes, with commas between them."
-            ) from None
-        for name, amount in amounts:
-            cell = tuple(map(label, name.split(":", 1))) if ":" in name else name.lower()
-            if found.setdefault(cell, amount) != amount:
-                raise BadInput(f"--costs gives two costs for {name}. Leave one out.")
-    return found or None

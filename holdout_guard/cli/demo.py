@@ -7,18 +7,22 @@ from typing import Any
 
 import click
 
-from holdout_guard.cli.options import echo, ledger_option
+from holdout_guard.cli.options import echo, examples, ledger_option
 from holdout_guard.errors import BadInput, GuardWarning, HoldoutSpent
 from holdout_guard.text import as_argument
 
 
-@click.command(epilog="Example: guard demo playground")
+@click.command(epilog=examples("guard demo playground"))
 @click.argument("folder", required=False, type=click.Path(file_okay=False, path_type=Path))
 @ledger_option
 def demo(folder: Path | None, ledger: str | None) -> None:
-    """The whole story, on data that comes with scikit-learn.
+    """Walk through a whole study on scikit-learn's example data.
 
-    Its ledger is thrown away, unless FOLDER or --ledger names a new place to keep it.
+    The demo seals a test set, compares models, takes a look, and shows what a second look does to
+    the stamp. It leaves your own studies alone.
+
+    Its ledger is thrown away at the end. To keep it and try other commands on it, name a new
+    FOLDER.
     """
     from holdout_guard.cli.ledgers import training_sizes
     from holdout_guard.ledger.storage import witness

@@ -8,6 +8,7 @@ import click
 from holdout_guard.cli.options import (
     FILE,
     echo,
+    examples,
     holdout_option,
     ledger_option,
     metric_option,
@@ -17,16 +18,20 @@ from holdout_guard.cli.output_files import check_rows_output, write_rows
 from holdout_guard.text import printable
 
 _reason_option = click.option(
-    "--reason", metavar="TEXT", required=True, help="Why. It goes on the record."
+    "--reason", metavar="TEXT", required=True, help="Why you do this. It goes on the record."
 )
 
 
-@click.command(epilog='\b\nExample: guard close --reason "error analysis" -o errors.csv')
+@click.command(epilog=examples('guard close --reason "error analysis" -o errors.csv'))
 @_reason_option
 @study_option
 @holdout_option
-@click.option("-o", "--output", type=FILE, help="For the rows, labels and predictions.")
-@metric_option("The study's own metric, as MODULE:NAME, for entries or a ladder.")
+@click.option(
+    "-o", "--output", type=FILE, help="Write the rows, labels and predictions to this file."
+)
+@metric_option(
+    "The study's own metric, if it has one, as MODULE:NAME. Entries and ladders need it."
+)
 @ledger_option
 def close(
     reason: str,
@@ -36,10 +41,13 @@ def close(
     metric: Any,
     ledger: str | None,
 ) -> None:
-    """Retire a holdout, and write its rows for error analysis.
+    """Retire the test set, to study its errors or end a contest.
 
-    The scores that were taken keep their count, and a ladder's are shown. It is not a look,
-    unless there are entries: they are scored in one. Without -o, no row is written.
+    With -o, you get its rows with their labels and the scored model's predictions. Earlier scores
+    keep their stamp, and new looks are refused, even if the test set was never viewed.
+
+    Closing also shows a ladder's scores, and scores the entries from `guard submit`. All entries
+    together take one look. Without entries, closing is not a look.
     """
     import holdout_guard as hg
     from holdout_guard.cli.data_detection import check_not_study_data
@@ -62,14 +70,15 @@ def close(
         click.echo(as_text(ranking.blocks()), err=bool(output))
 
 
-@click.command(epilog='\b\nExample: guard archive titanc --reason "a typo"')
+@click.command(epilog=examples('guard archive data --reason "the wrong target"'))
 @click.argument("study")
 @_reason_option
 @ledger_option
 def archive(study: str, reason: str, ledger: str | None) -> None:
-    """Take a study out of status and check.
+    """Put aside a study that was a mistake.
 
-    Its looks still follow its rows, and every command takes its name.
+    `guard status` and `guard check` then skip STUDY. Nothing is deleted: you can still name the
+    study in any command, and its looks still count for any study of the same rows.
     """
     import holdout_guard as hg
 
@@ -77,14 +86,20 @@ def archive(study: str, reason: str, ledger: str | None) -> None:
     echo(printable(f'Archived "{study}".'))
 
 
-@click.command(epilog="Example: guard purge")
-@click.option("--yes", is_flag=True, help="Do not ask.")
+@click.command(epilog=examples("guard purge --yes"))
+@click.option("--yes", is_flag=True, help="Do not ask before destroying the data.")
 @ledger_option
 def purge(yes: bool, ledger: str | None) -> None:
-    """Destroy the stored data that no current study needs.
+    """Destroy stored data that no current study needs.
 
-    That is older versions of the data, and archived studies' data. Counts and reports stay.
-    To erase a person: drop their rows, seal, purge.
+    That is earlier versions of the data, and the data of archived studies. The command lists what
+    it will destroy, and asks first. Counts and reports are kept. Copies and backups of the ledger
+    are not touched.
+
+    To erase a person, remove their rows from your data, seal it again, and then purge.
+
+    Exits with 2 if another process, such as a backup, keeps the purge from finishing. Run it again
+    when that process has ended.
     """
     from holdout_guard.client.connection import require_owner
     from holdout_guard.service.lifecycle.purge import Purge

@@ -16,6 +16,7 @@ from holdout_guard.cli import (
     plan,
     record_commands,
     report_commands,
+    seal,
     server_commands,
     verify_commands,
     watch,
@@ -25,7 +26,7 @@ from holdout_guard.errors import BadInput, GuardError, GuardWarning, LedgerError
 
 COMMANDS_BY_JOB: dict[str, tuple[click.Command, ...]] = {
     "Get started": (demo.demo, plan.plan),
-    "Seal data": (data_commands.seal, data_commands.add, data_commands.features),
+    "Seal data": (seal.seal, data_commands.add, data_commands.features),
     "Choose a model without the test set": (
         record_commands.log_cv,
         report_commands.runs,
@@ -135,7 +136,17 @@ class _GuardGroup(click.Group):
 @click.version_option(__version__, prog_name="guard", message="%(prog)s %(version)s")
 @ledger_option
 def main(ledger: str | None) -> None:
-    """An experiment ledger that seals your test set and counts every look at it.
+    """Seal a test set, and count every look at it.
 
-    To see it at work, run: guard demo
+    A study is one prediction problem, and a run is one model that you tried. A holdout is a set of
+    sealed rows: the test set, a reserve for the very end, or data that you added later. Each score
+    on a holdout is a look, and comes with a stamp that says how many looks there were. The ledger
+    is the database that holds all of this.
+
+    To see it at work, run `guard demo`. For help with one command, add --help after its name.
+    `python -m holdout_guard` is the same as `guard`.
+
+    Results go to standard output, and messages to standard error. The exit code is 0 if all is
+    well, 1 if a rule refuses or a check fails, and 2 for bad usage, bad input or a ledger that
+    cannot be used.
     """

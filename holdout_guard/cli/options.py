@@ -24,6 +24,12 @@ LOOKS = click.IntRange(1, 10**6)
 _DECIMALS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
 
+def examples(*commands: str) -> str:
+    """Return the end of a command's help, with these examples each on a line of its own."""
+    heading = "Example:" if len(commands) == 1 else "Examples:"
+    return "\n  ".join([f"\b\n{heading}", *commands])  # \b tells click not to wrap the lines.
+
+
 def _inherit_ledger(context: click.Context, _: click.Parameter, value: str | None) -> str | None:
     """Return the command's `--ledger`, or else the one that was given before the command's name."""
     return value or (context.parent.params["ledger"] if context.parent else None)
@@ -33,14 +39,21 @@ ledger_option = click.option(
     "--ledger",
     metavar="PATH",
     callback=_inherit_ledger,
-    help="A path, or a database's or server's URL. Default: GUARD_LEDGER, or the project's.",
+    help="Where the ledger is: a file, a project's folder, or the URL of a database or a "
+    "server. Default: GUARD_LEDGER, or else the project's `.guard/ledger.db`.",
 )
 
 
 def format_option(*formats: str, default: str | None = "text") -> Callable[[Decorated], Decorated]:
     """Return a `--format` option that offers text and these formats."""
     choices = click.Choice(["text", *formats])
-    return click.option("--format", "format_", type=choices, default=default, help="Default: text.")
+    return click.option(
+        "--format",
+        "format_",
+        type=choices,
+        default=default,
+        help="The format of the output. Default: text.",
+    )
 
 
 def _history(context: click.Context) -> "History":
@@ -78,19 +91,22 @@ study_option = click.option(
     metavar="NAME",
     shell_complete=_complete_study,
     callback=_note_study,
-    help="Needed where there are several.",
+    help="The study's name. You need it only if the ledger has several.",
 )
 holdout_option = click.option(
     "--holdout",
     metavar="NAME",
     default="test",
     shell_complete=_complete_holdout,
-    help="test (the default), reserve, or the name of added data.",
+    help="Which sealed rows to use: test, reserve, or a name from `guard add`. Default: test.",
 )
 
 
 unrelated_option = click.option(
-    "--unrelated", metavar="REASON", help="Why these are not rows that they resemble. Recorded."
+    "--unrelated",
+    metavar="REASON",
+    help="Your reason why this is new data, although it resembles known rows. Give it "
+    "when an error asks for it. The stamp will say so.",
 )
 
 
@@ -120,15 +136,25 @@ def metric_option(help_: str) -> Callable[[Decorated], Decorated]:
 def policy_options(command: Callback) -> Callback:
     """Add `--policy`, `--max-looks` and `--step` to a command."""
     command = click.option(
-        "--step", type=float, metavar="GAIN", help="What a look at a ladder must gain to pass."
+        "--step",
+        type=float,
+        metavar="GAIN",
+        help="On a ladder, the margin by which a look must beat its author's best. Default "
+        "for a score from 0 to 1: 0.5 divided by the square root of the number of rows.",
     )(command)
     command = click.option(
-        "--max-looks", type=LOOKS, metavar="N", help="A total of looks. Alone, it implies counted."
+        "--max-looks",
+        type=LOOKS,
+        metavar="N",
+        help="The total number of looks to allow. Without --policy, it implies counted. A "
+        "ladder needs it.",
     )(command)
     return click.option(
         "--policy",
         type=click.Choice(policy_names(sealed=True)),
-        help="Default: once, for one look.",
+        help="How many looks to allow. The default, once, allows one. With counted you get "
+        "--max-looks, or any number. A ladder tells each look only whether it improved, "
+        "until `guard close`.",
     )(command)
 
 
@@ -139,39 +165,60 @@ def _separator(_: click.Context, __: click.Parameter, given: str | None) -> str 
     if character is not None and (
         len(character) != 1 or not character.isascii() or character in '"\r\n\0'
     ):
-        raise click.BadParameter(f"{given!r} is not one ASCII character, or the word tab.")
+        raise click.BadParameter(
+            f"{given!r} cannot separate cells. Give one ASCII character, such as ';', or the word "
+            "tab."
+        )
     return character
 
 
 def file_options(*, dates: bool) -> Callable[[Callback], Callback]:
     """Add the flags that say how a file is read. The command gets them as one `reading`."""
     options = [
-        click.option("--encoding", metavar="NAME", help="Such as cp1252. Default: detected."),
         click.option(
-            "--separator", metavar="CHAR", callback=_separator, help="Or tab. Default: detected."
+            "--encoding",
+            metavar="NAME",
+            help="The file's text encoding, such as cp1252. Default: detected.",
+        ),
+        click.option(
+            "--separator",
+            metavar="CHAR",
+            callback=_separator,
+            help="The character between the cells, or the word tab. Default: detected.",
         ),
         click.option(
             "--decimal",
             type=click.Choice(list(_DECIMALS)),
             metavar="point|comma",
-            help="The decimal mark. Default: detected.",
+            help="The decimal mark in numbers. Default: detected.",
         ),
         click.option(
             "--header-row",
             type=click.IntRange(1, 10**6),
             metavar="N",
-            help="The row with the columns' names. Default: detected.",
+            help="The row with the columns' names, counting from 1. Default: detected.",
         ),
-        click.option("--no-header", is_flag=True, help="Name the columns column1, column2, ..."),
         click.option(
-            "--quoted/--unquoted", default=None, help="Do quotes enclose cells? Default: detected."
+            "--no-header",
+            is_flag=True,
+            help="The file has no header. Its columns are called column1, column2 and so on.",
         ),
-        click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+        click.option(
+            "--quoted/--unquoted",
+            default=None,
+            help="Whether quotation marks enclose cells, or are ordinary text. Default: detected.",
+        ),
+        click.option(
+            "--sheet", metavar="NAME", help="The sheet to read, if a workbook has several."
+        ),
     ]
     if dates:
         options.append(
             click.option(
-                "--day-first/--month-first", default=None, help="How to read 01/02/2024 as a time."
+                "--day-first/--month-first",
+                default=None,
+                help="Whether the date 01/02/2024 starts with the day or the month. Default: "
+                "detected.",
             )
         )
 

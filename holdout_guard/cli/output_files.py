@@ -11,6 +11,8 @@ from holdout_guard.errors import BadInput
 if TYPE_CHECKING:
     from holdout_guard.data.files.table import FileColumn
 
+_WRITE_ELSEWHERE = "Name a file in an existing folder that you can write to."
+
 
 def save(text: str, path: Path, protected: Iterable[Path]) -> None:
     """Write text whole or not at all, and never over one of the `protected` files."""
@@ -25,7 +27,7 @@ def check_output(path: Path, protected: Iterable[Path], sources: Iterable[Path] 
     """
     sqlite = ("", "-wal", "-shm", "-journal")
     if any(_is_same_file(path, f"{record}{ending}") for record in protected for ending in sqlite):
-        raise BadInput(f"{path} is the ledger itself, or its witness. Name another file.")
+        raise BadInput(f"{path} is the ledger itself, or its witness file. Name another file.")
     if any(_is_same_file(path, source) for source in sources):
         raise BadInput(f"{path} is the source, which is never overwritten. Name another file.")
     try:
@@ -35,7 +37,7 @@ def check_output(path: Path, protected: Iterable[Path], sources: Iterable[Path] 
             _draft_path(path).touch()
             _draft_path(path).unlink()
     except OSError as error:
-        raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
+        raise BadInput(f"Cannot write {path}: {error.strerror}. {_WRITE_ELSEWHERE}") from None
 
 
 def replace_file(content: bytes, path: Path) -> None:
@@ -50,7 +52,7 @@ def replace_file(content: bytes, path: Path) -> None:
             draft.chmod(path.stat().st_mode)
         draft.replace(os.path.realpath(path))
     except OSError as error:
-        raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
+        raise BadInput(f"Cannot write {path}: {error.strerror}. {_WRITE_ELSEWHERE}") from None
     finally:
         if os.path.lexists(draft):
             draft.unlink()

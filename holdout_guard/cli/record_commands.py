@@ -11,6 +11,7 @@ from holdout_guard.cli.options import (
     LOOKS,
     as_json,
     echo,
+    examples,
     file_options,
     format_option,
     holdout_option,
@@ -34,18 +35,25 @@ _RANKING_METRIC = "(the metric that ranks)"
     "log-cv",
     # A negative score looks like an option.
     context_settings={"ignore_unknown_options": True},
-    epilog="\b\nExample: guard log-cv forest 0.81 0.79 0.83 0.80 0.82 --param trees=500",
+    epilog=examples("guard log-cv forest 0.81 0.79 0.83 0.80 0.82 --param trees=500"),
 )
 @click.argument("run")
 @click.argument("scores", metavar="SCORE...", nargs=-1, required=True)
 @study_option
-@click.option("--metric", metavar="NAME", help="What the scores are. Default: the study's metric.")
+@click.option(
+    "--metric", metavar="NAME", help="The metric that the scores measure. Default: the study's."
+)
 @click.option(
     "--greater-is-better/--lower-is-better",
     default=None,
-    help="A metric that is not well known ranks no run without this.",
+    help="Which scores are better. A metric that is not well known ranks no run without this.",
 )
-@click.option("--param", metavar="K=V", multiple=True, help="A parameter of the model. Repeatable.")
+@click.option(
+    "--param",
+    metavar="K=V",
+    multiple=True,
+    help="A parameter of the model, such as depth=3. Repeatable.",
+)
 @ledger_option
 def log_cv(
     run: str,
@@ -56,14 +64,21 @@ def log_cv(
     param: tuple[str, ...],
     ledger: str | None,
 ) -> None:
-    """Record a run's cross-validation scores, one a fold."""
+    """Record the cross-validation scores of a model.
+
+    RUN is a name of your choice for the model. Give one SCORE for each fold of a cross-validation
+    on the training rows. `guard runs` ranks the models by these scores.
+
+    This is not a look, so record as many models as you like.
+    """
     import holdout_guard as hg
 
     if run.startswith("--"):
         raise click.NoSuchOption(run)
     if re.fullmatch(r"-?\d*\.\d+,?", run):
         raise click.UsageError(
-            f"{run} looks like a score. The run's name comes first, and needs a letter."
+            f"{run} looks like a score, but the run's name comes first. Write it as in: "
+            "guard log-cv forest 0.81 0.79 0.83"
         )
     folds, params = _fold_scores(scores), named_values("--param", param)
     loaded = hg.load(study, ledger=ledger)
@@ -78,14 +93,17 @@ def log_cv(
     )
 
 
-@click.command(epilog="\b\nExample: guard choose forest")
+@click.command(epilog=examples("guard choose forest"))
 @click.argument("run")
 @study_option
 @ledger_option
 def choose(run: str, study: str | None, ledger: str | None) -> None:
-    """Say which run the report is about. This is no look.
+    """Say which run's model the report is about.
 
-    RUN is an id, or a name, which means the latest run that has it.
+    You need this only if several models were scored on a holdout, and the report leads with one
+    that you do not mean to use. This is not a look.
+
+    RUN is an id, or a name, which means the latest run of that name.
     """
     import holdout_guard as hg
 
@@ -95,15 +113,22 @@ def choose(run: str, study: str | None, ledger: str | None) -> None:
     echo(printable(f'Chose run {found.id}, "{found.name}". {loaded.test.stamp}'))
 
 
-@click.command(epilog='\b\nExample: guard withdraw forest --reason "a feature leaked"')
+@click.command(epilog=examples('guard withdraw linear --reason "a feature leaked the label"'))
 @click.argument("run")
-@click.option("--reason", metavar="TEXT", required=True, help="Why. It goes on the record.")
+@click.option(
+    "--reason",
+    metavar="TEXT",
+    required=True,
+    help="Why you withdraw the run. This goes on the record.",
+)
 @study_option
 @ledger_option
 def withdraw(run: str, reason: str, study: str | None, ledger: str | None) -> None:
-    """Take a run out of the ranking. Its looks still count.
+    """Take a faulty run out of the ranking.
 
-    RUN is an id, or a name, which means the latest run that has it.
+    The run stays on the record, and its looks still count.
+
+    RUN is an id, or a name, which means the latest run of that name.
     """
     import holdout_guard as hg
 
@@ -112,19 +137,24 @@ def withdraw(run: str, reason: str, study: str | None, ledger: str | None) -> No
     echo(printable(f'Withdrew run {found.id}, "{found.name}". Its looks still count.'))
 
 
-@click.command(epilog="Example: guard compare forest linear")
+@click.command(epilog=examples("guard compare forest linear"))
 @click.argument("a")
 @click.argument("b")
-@metric_option("The study's own metric, as MODULE:NAME.")
+@metric_option("The study's own metric, if it was sealed with one, as MODULE:NAME.")
 @study_option
 @format_option("json")
 @ledger_option
 def compare(
     a: str, b: str, study: str | None, metric: Any, format_: str, ledger: str | None
 ) -> None:
-    """The score of run A less that of run B. This is no look.
+    """Find out whether one run is better than another.
 
-    Rows are paired on a holdout that scored both, or else by cross-validation.
+    A and B are the runs' ids or names. The command prints the score of A minus that of B, with a
+    95% interval.
+
+    If one holdout has scored both runs, they are compared on its rows. Otherwise they are compared
+    on the validation set, or by cross-validation. The comparison goes into the report, but it is
+    not a look.
     """
     import holdout_guard as hg
     from holdout_guard.report.model import comparison
@@ -134,16 +164,33 @@ def compare(
     echo(as_json(comparison.as_json(found)) if format_ == "json" else str(found))
 
 
-@click.command(epilog='\b\nExample: guard reuse --reason "a bug in the features"')
-@click.option("--reason", metavar="TEXT", required=True, help="Why. It goes on the record.")
-@click.option("--max-looks", type=LOOKS, metavar="N", help="A total. Default: no limit.")
+@click.command(epilog=examples('guard reuse --reason "a bug in the features" --max-looks 2'))
+@click.option(
+    "--reason",
+    metavar="TEXT",
+    required=True,
+    help="Why you reuse the test set. This goes on the record.",
+)
+@click.option(
+    "--max-looks",
+    type=LOOKS,
+    metavar="N",
+    help="The total number of looks to allow, including those so far. Default: no limit.",
+)
 @study_option
 @holdout_option
 @ledger_option
 def reuse(
     reason: str, max_looks: int | None, study: str | None, holdout: str, ledger: str | None
 ) -> None:
-    """Allow further looks. Every stamp will say so."""
+    """Allow more looks at a test set that has none left.
+
+    A score that helped you to choose a model is too high, so every later stamp says that reuse was
+    allowed. If you have new data, use `guard add` instead.
+
+    Exits with 1 for a holdout that cannot be reused: the reserve, a ladder that is still open, or
+    the test set of an earlier period.
+    """
     import holdout_guard as hg
 
     sealed = hg.load(study, ledger=ledger).holdout(holdout)
@@ -151,16 +198,19 @@ def reuse(
     echo(sealed.stamp)
 
 
-@click.command(epilog='\b\nExample: guard declare --looks 3 --reason "scored in a notebook"')
-@click.option("--looks", type=LOOKS, metavar="N", required=True, help="How many there were.")
-@click.option("--reason", metavar="TEXT", required=True, help="What they were.")
+@click.command(epilog=examples('guard declare --looks 3 --reason "scored in an old notebook"'))
+@click.option("--looks", type=LOOKS, metavar="N", required=True, help="How many looks there were.")
+@click.option(
+    "--reason", metavar="TEXT", required=True, help="What the looks were. This goes on the record."
+)
 @study_option
 @holdout_option
 @ledger_option
 def declare(looks: int, reason: str, study: str | None, holdout: str, ledger: str | None) -> None:
-    """Declare looks taken outside the ledger.
+    """Count looks that were taken outside Holdout Guard.
 
-    They count, even beyond the policy. The same number with the same reason counts once.
+    They count even if they exceed the limit, and they cannot be taken back. Repeating the command
+    with the same number and reason adds nothing. To declare more looks, give a new reason.
     """
     import holdout_guard as hg
 
@@ -185,17 +235,41 @@ def _direction_option(better: str) -> Callable[[Callable[..., None]], Callable[.
 
 
 @click.command(
-    "import", epilog="Example: guard import mlruns --test-metric eval_accuracy --dry-run"
+    "import",
+    epilog=examples(
+        "guard import runs.csv --dry-run", "guard import runs.csv --test-metric eval_accuracy"
+    ),
 )
 @click.argument("source")
-@click.option("--experiment", help="Import this experiment alone.")
-@click.option("--study", help="The study's name. Default: the experiment's, or the file's.")
-@click.option("--test-metric", metavar="NAME", multiple=True, help="It is a test score.")
-@click.option("--cv-metric", metavar="NAME", multiple=True, help="It is a CV score.")
-@click.option("--ignore-metric", metavar="NAME", multiple=True, help="It is neither.")
+@click.option(
+    "--experiment", metavar="NAME", help="Import only this experiment. Default: all of them."
+)
+@click.option(
+    "--study",
+    metavar="NAME",
+    help="The study to import into. Default: the name of the experiment or the file.",
+)
+@click.option(
+    "--test-metric",
+    metavar="NAME",
+    multiple=True,
+    help="Take this metric for a test score, so that its values count as looks.",
+)
+@click.option(
+    "--cv-metric",
+    metavar="NAME",
+    multiple=True,
+    help="Take this metric for a cross-validation score, which ranks the runs.",
+)
+@click.option(
+    "--ignore-metric",
+    metavar="NAME",
+    multiple=True,
+    help="Take this metric for neither a test score nor a cross-validation score.",
+)
 @_direction_option("lower")
 @_direction_option("greater")
-@click.option("--dry-run", is_flag=True, help="Say what would be imported, and write nothing.")
+@click.option("--dry-run", is_flag=True, help="Show what would be imported, and write nothing.")
 @file_options(dates=True)
 @format_option("json")
 @ledger_option
@@ -213,10 +287,17 @@ def import_(
     format_: str,
     ledger: str | None,
 ) -> None:
-    """History from MLflow, a CSV of runs, or training and LLM evaluation logs.
+    """Count the looks in the logs of past experiments.
 
-    Logged test scores become looks, and a count never falls, so begin with --dry-run. The
-    options for metrics may be repeated, take patterns such as 'eval_*', and are remembered.
+    SOURCE is MLflow's database or `mlruns` folder, a table with one run in each row, a training
+    log, or the logs of Inspect, lm-evaluation-harness or promptfoo. It is only read. Importing it
+    again adds only what is new.
+
+    Each logged test score becomes a look, and a count can never be lowered. So begin with
+    --dry-run, which shows which metrics would be taken for test scores.
+
+    You can repeat the options for metrics, and give them patterns such as `'eval_*'`. The study
+    remembers them for later imports.
     """
     from holdout_guard.importers import outcome
     from holdout_guard.importers.merge import import_runs

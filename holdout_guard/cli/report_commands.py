@@ -13,6 +13,7 @@ import click
 from holdout_guard.cli.options import (
     as_json,
     echo,
+    examples,
     format_option,
     holdout_option,
     ledger_option,
@@ -122,22 +123,26 @@ def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> date
     return given and given.replace(tzinfo=given.tzinfo or UTC)
 
 
-@click.command(epilog="Example: guard report titanic -o report.html")
+@click.command(epilog=examples("guard report", "guard report -o report.html"))
 @click.argument("study", required=False)
 @format_option("markdown", "json", "html", "model-card", default=None)
 @click.option(
     "-o",
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write to this file. Its extension sets the format unless --format does.",
+    help="Save the report to this file. The endings .html, .md and .json set the format, unless "
+    "you give --format.",
 )
 @ledger_option
 def report(
     study: str | None, format_: "Format | None", output: Path | None, ledger: str | None
 ) -> None:
-    """The stamped report. A ledger's sole study needs no name.
+    """Print or save a study's report, with its score and stamp.
 
-    It is signed, except as text on a terminal.
+    The report is signed, so that others can check it with `guard verify`. Only text that is shown
+    on a terminal has no signature. Reading a report is not a look.
+
+    You can leave out STUDY if the ledger has only one.
     """
     summary = _summary(ledger, study)
     from holdout_guard.cli.ledgers import ledger_files
@@ -183,11 +188,15 @@ def _check_not_data(output: Path, summary: "StudySummary") -> None:
         )
 
 
-@click.command(epilog="Example: guard status")
+@click.command(epilog=examples("guard status"))
 @format_option("json")
 @ledger_option
 def status(format_: str, ledger: str | None) -> None:
-    """Each study's holdouts, looks and next step."""
+    """Show each study's count of looks, and what to do next.
+
+    Archived studies are left out. In a clone that has no ledger yet, it shows the counts that were
+    committed to git. This is not a look.
+    """
     pause_garbage_collection()
     from holdout_guard.cli.ledgers import committed_records, open_records
     from holdout_guard.report import text
@@ -201,12 +210,22 @@ def status(format_: str, ledger: str | None) -> None:
         echo(text.as_text(blocks) or "The ledger has no study yet, or only archived ones.")
 
 
-@click.command(epilog="Example: guard runs titanic --metric f1 --limit 5")
+@click.command(epilog=examples("guard runs --limit 5", "guard runs --param trees=500 --format csv"))
 @click.argument("study", required=False)
-@click.option("--metric", help="Rank by this metric. Default: the study's.")
-@click.option("--limit", type=click.IntRange(min=1), help="List the best N runs only.")
-@click.option("--tag", metavar="K=V", multiple=True, help="Only runs with this tag. Repeatable.")
-@click.option("--param", metavar="K=V", multiple=True, help="Only runs with this parameter.")
+@click.option("--metric", metavar="NAME", help="The metric to rank by. Default: the study's.")
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="List only the best N runs.")
+@click.option(
+    "--tag",
+    metavar="K=V",
+    multiple=True,
+    help="List only the runs with this tag, given as a word or as K=V. Repeatable.",
+)
+@click.option(
+    "--param",
+    metavar="K=V",
+    multiple=True,
+    help="List only the runs with this parameter, such as depth=3. Repeatable.",
+)
 @format_option("json", "csv")
 @ledger_option
 def runs(
@@ -218,7 +237,13 @@ def runs(
     format_: str,
     ledger: str | None,
 ) -> None:
-    """A study's runs, ranked by cross-validation."""
+    """List the models that you tried, best first.
+
+    The runs are ranked by their cross-validation or validation scores. With --tag or --param, the
+    ranks are among the runs that match.
+
+    You can leave out STUDY if the ledger has only one.
+    """
     summary = _summary(ledger, study)
     from holdout_guard.report import text
     from holdout_guard.report.analysis.assembly import ranking_data
@@ -247,13 +272,24 @@ def runs(
         echo(printable(f'"{summary.name}" has no {"such run" if tag or param else "run yet"}.'))
 
 
-@click.command(epilog="Example: guard show tree-3")
+@click.command(epilog=examples("guard show forest"))
 @click.argument("run")
-@click.option("--study", help="Where several studies have a run of that name.")
+@click.option(
+    "--study",
+    metavar="NAME",
+    help="The study's name. You need it only if several have a run of that name.",
+)
 @format_option("json")
 @ledger_option
 def show(run: str, study: str | None, format_: str, ledger: str | None) -> None:
-    """One run in full, by its id or, the latest one, by its name."""
+    """Show everything that is recorded about one run.
+
+    That includes its status, parameters, columns, fold scores, training scores and looks, and who
+    made it. If the run kept its out-of-fold predictions, you also get their confusion matrix and
+    the trade-off between thresholds.
+
+    RUN is an id, or a name, which means the latest run of that name.
+    """
     pause_garbage_collection()
     from holdout_guard.cli.ledgers import open_records
 
@@ -268,7 +304,7 @@ def show(run: str, study: str | None, format_: str, ledger: str | None) -> None:
         echo(text.as_text(run_pages.run_blocks(summary, record)))
 
 
-@click.command(epilog="Example: guard board --holdout reserve")
+@click.command(epilog=examples("guard board"))
 @click.argument("name", metavar="[STUDY]", required=False)
 @study_option
 @holdout_option
@@ -277,9 +313,12 @@ def show(run: str, study: str | None, format_: str, ledger: str | None) -> None:
 def board(
     name: str | None, study: str | None, holdout: str, format_: str, ledger: str | None
 ) -> None:
-    """A holdout's authors, ranked by their scores.
+    """Show a contest's leaderboard.
 
-    A ladder and entries have no scores until the holdout is closed.
+    Each author is ranked by their scored entry, or else by their best look. Entries and a ladder's
+    looks have no score until `guard close` ends the contest.
+
+    You can leave out STUDY if the ledger has only one.
     """
     if name and study and name != study:
         raise click.UsageError("STUDY and --study differ. Leave one out.")
@@ -291,12 +330,16 @@ def board(
     echo(as_json(found.as_json()) if format_ == "json" else text.as_text(found.blocks()))
 
 
-@click.command(epilog="Example: guard audit titanic --holdout test --since 2026-03-01")
+@click.command(epilog=examples("guard audit --holdout test --since 2026-03-01"))
 @click.argument("study", required=False)
-@click.option("--holdout", help="Only the events at this holdout.")
-@click.option("--who", help="Only this author's events.")
+@click.option("--holdout", metavar="NAME", help="List only the events at this holdout.")
+@click.option("--who", metavar="AUTHOR", help="List only this author's events.")
 @click.option(
-    "--since", metavar="DATE", callback=_parse_time, help="Only from this time on, in UTC."
+    "--since",
+    metavar="DATE",
+    callback=_parse_time,
+    help="List only the events from this date or time on, such as 2026-03-02T14:10. Without a "
+    "time zone, it is UTC.",
 )
 @format_option("json", "csv")
 @ledger_option
@@ -308,7 +351,15 @@ def audit(
     format_: str,
     ledger: str | None,
 ) -> None:
-    """Every event in order, then the scores and the findings."""
+    """List who did what in a study, when and why.
+
+    After the events come the test scores beside their cross-validation scores, and the problems
+    that were found. The filters narrow the events, and never the counts or the problems.
+
+    You can leave out STUDY if the ledger has only one.
+
+    Exits with 2 if the ledger's history has been edited.
+    """
     records = _sound_records(ledger)
     from holdout_guard.report.summary import StudySummary
     from holdout_guard.report.text import as_text
@@ -324,11 +375,21 @@ def audit(
         echo(trail.as_csv() if format_ == "csv" else as_text(trail.blocks()))
 
 
-@click.command(epilog="Example: guard check --max-looks 1 --strict --ignore cv-test-gap")
+@click.command(epilog=examples("guard check --max-looks 1 --strict --ignore cv-test-gap"))
 @click.argument("study", required=False)
-@click.option("--max-looks", type=click.IntRange(min=0), help="Fail if a holdout has had more.")
-@click.option("--strict", is_flag=True, help="Fail on warnings too.")
-@click.option("--ignore", metavar="CODE", multiple=True, help="Let this finding pass. Repeatable.")
+@click.option(
+    "--max-looks",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Also fail if any holdout has had more than N looks.",
+)
+@click.option("--strict", is_flag=True, help="Also fail on findings of severity warning.")
+@click.option(
+    "--ignore",
+    metavar="CODE",
+    multiple=True,
+    help="Do not fail on the finding with this code. Repeatable.",
+)
 @format_option("json")
 @ledger_option
 def check(
@@ -339,9 +400,17 @@ def check(
     format_: str,
     ledger: str | None,
 ) -> None:
-    """The gate for CI: exit 1 on a finding of severity error.
+    """Fail a CI job if a test score cannot be trusted.
 
-    Without STUDY it checks every study.
+    The check fails on any finding of severity error. A finding is a problem that the report names,
+    such as a model that was trained on test rows. docs/reference/findings.md lists them with their
+    codes.
+
+    Without STUDY, it checks every study that is not archived. In a clone that has no ledger, it
+    checks the counts that were committed to git.
+
+    Exits with 0 if every study passes, with 1 if one fails, and with 2 if there is nothing to check
+    or the ledger's history has been edited.
     """
     pause_garbage_collection()
     from holdout_guard.report.summary import StudySummary
@@ -365,14 +434,24 @@ def check(
     click.get_current_context().exit(0 if passed else 1)
 
 
-@click.command(epilog="Example: guard copy backups/ledger-march.db")
+@click.command(epilog=examples("guard copy backup.db", "guard copy --no-data evidence.db"))
 @click.argument("destination")
-@click.option("--no-data", is_flag=True, help="For an auditor: no row, label or prediction.")
+@click.option(
+    "--no-data",
+    is_flag=True,
+    help="Leave out every row, label and prediction, for an auditor. Reports can still be "
+    "verified against the copy.",
+)
 @ledger_option
 def copy(destination: str, no_data: bool, ledger: str | None) -> None:
-    """A verified copy of the ledger, to a new file or to PostgreSQL.
+    """Make a verified copy of the ledger, such as a backup.
 
-    Others may go on writing meanwhile. Nothing is ever overwritten.
+    DESTINATION is the path of a new file, or the URL of an empty PostgreSQL database. Nothing is
+    ever overwritten, and others can go on working meanwhile.
+
+    The copy holds your data, unless you give --no-data. Protect it as you do the data.
+
+    Exits with 1 if the ledger is damaged, and then makes no copy.
     """
     if not destination:
         raise BadInput("DESTINATION is empty. Give a new file's path, or a postgresql:// URL.")
@@ -387,7 +466,10 @@ def copy(destination: str, no_data: bool, ledger: str | None) -> None:
     done = copying.copy(source, target, data=not no_data)
     if not isinstance(done, copying.Copied):
         raise click.ClickException(
-            printable(f"No copy was made, since the ledger at {source} is damaged: {done.text}.")
+            printable(
+                f"No copy was made, since the ledger at {source} is damaged: {done.text}. "
+                "To see every fault, run guard verify."
+            )
         )
     echo(printable(f"Copied and verified {counted(done.receipt.seq, 'event')}: {target}"))
     if done.witness:

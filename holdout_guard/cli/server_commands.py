@@ -11,6 +11,7 @@ from holdout_guard.cli.options import (
     LOOKS,
     as_json,
     echo,
+    examples,
     format_option,
     ledger_option,
     load_metric,
@@ -21,15 +22,46 @@ if TYPE_CHECKING:
     from holdout_guard.ledger.records import TokenRole
 
 
-@click.command(epilog="Example: guard serve --port 8600")
-@click.option("--host", default="127.0.0.1", help="The address to listen on. Default: 127.0.0.1.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8600, help="Default: 8600.")
-@click.option("--metric", metavar="MODULE:NAME", multiple=True, help="A study's own. Repeatable.")
-@click.option("--certificate", type=FILE, help="A PEM file, to serve HTTPS.")
-@click.option("--private-key", type=FILE, help="Its key, if that is in a file of its own.")
-@click.option("--show-keys", is_flag=True, help="Serve real keys. It needs a secret split.")
+@click.command(epilog=examples("guard serve --port 8600"))
 @click.option(
-    "--allow-feature", metavar="COLUMN", multiple=True, help="A predictor, not an id. Repeatable."
+    "--host",
+    default="127.0.0.1",
+    metavar="HOST",
+    help="The address to listen on. Default: 127.0.0.1, which only this machine can reach.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8600,
+    metavar="N",
+    help="The port to listen on. 0 picks a free one. Default: 8600.",
+)
+@click.option(
+    "--metric",
+    metavar="MODULE:NAME",
+    multiple=True,
+    help="The metric of a study that was sealed with one of your own. Repeatable.",
+)
+@click.option(
+    "--certificate",
+    type=FILE,
+    help="A certificate in a PEM file, to serve HTTPS. Without it, tokens travel unencrypted.",
+)
+@click.option(
+    "--private-key", type=FILE, help="The certificate's private key, if that is in a separate file."
+)
+@click.option(
+    "--show-keys",
+    is_flag=True,
+    help="Hand out the rows' real keys instead of opaque ids. The study must have been sealed "
+    "with --secret-split.",
+)
+@click.option(
+    "--allow-feature",
+    metavar="COLUMN",
+    multiple=True,
+    help="Serve a column that was refused because it looks like an id that reveals the labels. "
+    "Use it only for a real predictor. Repeatable.",
 )
 @ledger_option
 def serve(
@@ -42,11 +74,21 @@ def serve(
     allow_feature: tuple[str, ...],
     ledger: str | None,
 ) -> None:
-    """Serve the ledger to tokens, and keep its labels here."""
+    """Let others score their models without seeing the test labels.
+
+    The ledger stays on this machine. Give each person a token from `guard token add`. They can then
+    open the server's address in a browser, or set GUARD_LEDGER to it and GUARD_TOKEN to their
+    token.
+
+    The server needs the package's extra `server`. Ctrl-C stops it.
+    """
     if private_key and not certificate:
-        raise click.UsageError("--private-key needs --certificate.")
+        raise click.UsageError("--private-key is the key of a certificate. Give --certificate too.")
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
-        raise BadInput('The server needs Holdout Guard\'s extra: pip install ".[server]"')
+        raise BadInput(
+            "The server needs libraries that are not installed. In the folder of Holdout Guard's "
+            'source, run: pip install ".[server]"'
+        )
     from holdout_guard.server import app
 
     def announce(url: str) -> None:
@@ -67,23 +109,43 @@ def serve(
     )
 
 
-@click.group()
+@click.group(epilog=examples("guard token list"))
 @ledger_option
 def token(ledger: str | None) -> None:
-    """Add, list and revoke the tokens for `guard serve`."""
+    """Add, list and revoke the tokens that let people use a server.
+
+    A token is one person's password for `guard serve`. It sets their role, and how many looks they
+    may take.
+    """
 
 
-@token.command(epilog="\b\nExample: guard token add ada --max-looks 50 --per-day 5")
+@token.command(epilog=examples("guard token add analyst --max-looks 50 --per-day 5"))
 @click.argument("name")
 @click.option(
     "--role",
     type=click.Choice(["modeller", "reviewer"]),
     default="modeller",
-    help="Default: modeller.",
+    help="A modeller gets the training rows, and can score predictions. A reviewer can only read "
+    "reports and the record. Default: modeller.",
 )
-@click.option("--max-looks", type=LOOKS, metavar="N", help="A total, over all its studies.")
-@click.option("--per-day", type=LOOKS, metavar="N", help="The most in a day, by UTC.")
-@click.option("--study", metavar="NAME", multiple=True, help="Only this study. Repeatable.")
+@click.option(
+    "--max-looks",
+    type=LOOKS,
+    metavar="N",
+    help="The most looks that this person may take, over all studies. Default: no limit.",
+)
+@click.option(
+    "--per-day",
+    type=LOOKS,
+    metavar="N",
+    help="The most looks that this person may take in one UTC day. Default: no limit.",
+)
+@click.option(
+    "--study",
+    metavar="NAME",
+    multiple=True,
+    help="Limit the token to this study. Repeatable. Default: all studies.",
+)
 @ledger_option
 def add(
     name: str,
@@ -93,18 +155,25 @@ def add(
     study: tuple[str, ...],
     ledger: str | None,
 ) -> None:
-    """Make a token, and print it. It is never shown again."""
+    """Make a token for one person, and print it.
+
+    NAME is the author under which their work is recorded. The token is shown only this once. To
+    replace a lost token or change its limits, revoke it and add the same name again.
+    """
     from holdout_guard.cli.ledgers import open_as_owner
     from holdout_guard.service import tokens
 
     echo(tokens.add(open_as_owner(ledger, "token"), name, role, study, max_looks, per_day))
 
 
-@token.command("list")
+@token.command("list", epilog=examples("guard token list"))
 @format_option("json")
 @ledger_option
 def list_(format_: str, ledger: str | None) -> None:
-    """Each token's role, quota and looks."""
+    """List each token's role, limits and looks so far.
+
+    The tokens themselves are not shown.
+    """
     from holdout_guard.cli.ledgers import open_as_owner
     from holdout_guard.report.text import TableBlock, as_text
     from holdout_guard.service import tokens
@@ -128,11 +197,14 @@ def list_(format_: str, ledger: str | None) -> None:
     echo(as_text([table]) if rows else "There is no token yet.")
 
 
-@token.command()
+@token.command(epilog=examples("guard token revoke analyst"))
 @click.argument("name")
 @ledger_option
 def revoke(name: str, ledger: str | None) -> None:
-    """End a token and its sessions at once. Its looks still count."""
+    """End a token and its browser sessions at once.
+
+    NAME is the name that the token was added under. Its looks still count.
+    """
     from holdout_guard.cli.ledgers import open_as_owner
     from holdout_guard.service import tokens
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from holdout_guard.cli.options import as_json, echo, format_option, ledger_option
+from holdout_guard.cli.options import as_json, echo, examples, format_option, ledger_option
 from holdout_guard.cli.report_commands import pause_garbage_collection
 from holdout_guard.errors import BadInput
 from holdout_guard.text import printable
@@ -18,22 +18,35 @@ if TYPE_CHECKING:
     from holdout_guard.report.verify.verification import Verified
 
 
-@click.command(epilog="Example: guard verify report.html")
+@click.command(epilog=examples("guard verify report.html", "guard verify"))
 @click.argument("claim", metavar="[RECEIPT|REPORT_FILE]", required=False)
-@click.option("--key", metavar="FINGERPRINT", help="Fail unless this key signed the report.")
+@click.option(
+    "--key",
+    metavar="FINGERPRINT",
+    help="Fail unless this key signed the report. Give its fingerprint, or the file of the public "
+    "key.",
+)
 @click.option(
     "--model",
     type=click.Path(exists=True, path_type=Path),
-    help="Fail unless this is the model's file that the report names.",
+    help="Fail unless this file or folder is the saved model that the report names.",
 )
 @format_option("json")
 @ledger_option
 def verify(
     claim: str | None, key: str | None, model: Path | None, format_: str, ledger: str | None
 ) -> None:
-    """Whether a report is unchanged and current, and the ledger intact.
+    """Check that a report is genuine, or that the ledger is intact.
 
-    A signed report needs no ledger.
+    With REPORT_FILE, it checks that nobody has changed the report since it was signed. That needs
+    no ledger. Anyone can make a key and sign a report, so ask the author for their key's
+    fingerprint, and pass it as --key.
+
+    If the report's ledger is at hand, it also checks that the report agrees with the ledger, and
+    that no look has followed. RECEIPT, which every report prints at its end, can stand in for the
+    file. Without an argument, it checks only the ledger.
+
+    Exits with 0 if everything that could be checked is in order, and with 1 if a check fails.
     """
     pause_garbage_collection()
     from holdout_guard.report.text import Paragraph, as_text
@@ -56,7 +69,10 @@ def _verified(
         return signatures.damaged()
     if saved is None:
         if key or model:
-            raise BadInput("--key and --model are about a saved report. Name its file too.")
+            raise BadInput(
+                "--key and --model check a saved report. Name its file too, as in: "
+                "guard verify report.html --key FINGERPRINT"
+            )
         return signatures.SignatureFindings(True).before(_against_ledger(ledger, receipt, None))
     if saved.signature and saved.signature.key == key:
         saved = replace(saved, key_is_trusted=True)
@@ -108,13 +124,14 @@ def _against_ledger(
     return verification.verify(locate(ledger), receipt, saved).outcome()
 
 
-@click.command(epilog="Example: guard key")
+@click.command(epilog=examples("guard key"))
 @format_option("json")
 @ledger_option
 def key(format_: str, ledger: str | None) -> None:
-    """The fingerprint of the key that signs your reports.
+    """Print the fingerprint of the key that signs your reports.
 
-    The key is made if there is none. Give the fingerprint to whoever will verify a report.
+    Give the fingerprint to whoever will run `guard verify`, and send it separately from the report.
+    If you have no key yet, the command makes one.
     """
     from holdout_guard.cli.ledgers import server_at
     from holdout_guard.ledger.storage import signing_keys

@@ -13,22 +13,36 @@ from types import ModuleType, TracebackType
 
 import click
 
-from holdout_guard.cli.options import ledger_option
+from holdout_guard.cli.options import examples, ledger_option
 from holdout_guard.errors import BadInput, GuardError, LedgerError, in_terminal
 from holdout_guard.ledger.policy import policy_names
 
 _INTERRUPTED = 128 + signal.SIGINT
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--study", metavar="S", help="The study's name. Default: the script's.")
-@click.option("--test", metavar="NAME", help="The variable, file or split that is the test set.")
-@click.option(
-    "--policy", type=click.Choice(policy_names(sealed=False)), help="Enforce this policy."
+@click.command(
+    context_settings={"allow_interspersed_args": False},
+    epilog=examples("guard watch --max-looks 5 train.py --epochs 3"),
 )
-@click.option("--max-looks", type=int, metavar="N", help="Enforce a total of N looks.")
+@click.option("--study", metavar="S", help="The study to record into. Default: the script's name.")
+@click.option(
+    "--test",
+    metavar="NAME",
+    help="The variable, file or split that is the test set, if the script scores several sets.",
+)
+@click.option(
+    "--policy",
+    type=click.Choice(policy_names(sealed=False)),
+    help="With once, stop the script at its second look. With counted, stop it after --max-looks.",
+)
+@click.option(
+    "--max-looks",
+    type=int,
+    metavar="N",
+    help="Stop the script before the study has more than N looks in total.",
+)
 @ledger_option
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for python -m.")
+@click.option("-m", "is_module", is_flag=True, help="Run SCRIPT as a module, like `python -m`.")
 @click.argument("script")
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 @click.pass_context
@@ -43,10 +57,16 @@ def watch(
     script: str,
     args: tuple[str, ...],
 ) -> None:
-    """Run a script, a notebook or a module, and record its splits, runs and looks.
+    """Run an unchanged script or notebook, and count its looks.
 
-    It only observes, unless a policy is given or the rows' study has one. Whatever follows
-    SCRIPT is passed to it.
+    The script's splits, cross-validations and test scores are recorded as a study, and the stamp is
+    printed at the end. Put the options of `guard watch` before SCRIPT. Everything after SCRIPT is
+    passed on to the script as its ARGS.
+
+    By default the script is only observed. If you set a limit, or its rows belong to a study that
+    has one, the script is stopped before a look that would exceed it.
+
+    Exits with the script's own code, or with 1 if a limit stopped the script.
     """
     own_process = _is_the_process(context)
     with _imports_kept_for_good() if own_process else nullcontext():

@@ -45,17 +45,41 @@ def watch(
     max_looks: int | None = None,
     ledger: Location = None,
 ) -> Iterator[None]:
-    """Record the splits, runs and looks of unchanged code, and print the stamp.
+    """Count the looks of code that was written without Holdout Guard, in a `with` block.
 
-    It only observes, unless a policy is given here or the rows' study has one. Then a call that
-    would exceed the policy, or that cannot be recorded, raises before it returns its number.
+    The block's splits, cross-validations and test scores are recorded as a study. When the block
+    ends, the stamp is printed to standard error. docs/reference/watching.md lists the libraries and
+    calls that are followed. To watch a whole script, use `guard watch`.
+
+    By default the code is only observed. If you give a policy, or the rows belong to a study that
+    has one, a call that would exceed it raises before it returns its score. So does a call that
+    cannot be recorded.
 
     Args:
-        name: The name of the study that the code's split becomes.
-        test: The variable, file or split that is the test set, if the code scores several sets.
-        policy: "once" or "counted".
-        max_looks: The total that "counted" allows. It implies that policy.
-        ledger: As for `seal`.
+        name: The name of the study to record into.
+        test: Which rows are the test set, if the code scores several sets: the name of a variable
+            (`"X_final"`), a file (`"holdout.csv"`) or a split (`"test"`).
+        policy: `"once"` stops the code at its second look. `"counted"` stops it after `max_looks`
+            looks.
+        max_looks: The total number of looks to allow. It implies `policy="counted"`.
+        ledger: Where the ledger is, as for `seal`.
+
+    Returns:
+        A context manager, which gives no value.
+
+    Raises:
+        HoldoutSpent: A call in the block would exceed the policy.
+        BadInput: An argument cannot be used.
+
+    Examples:
+        >>> from sklearn.datasets import load_wine
+        >>> from sklearn.model_selection import train_test_split
+        >>> X, y = load_wine(return_X_y=True)
+        >>> with hg.watch("wine"):
+        ...     X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
+        ...     accuracy = GaussianNB().fit(X_train, y_train).score(X_test, y_test)
+        >>> hg.load("wine").test.looks
+        1
     """
     name, request = checked_text("name", name), policies.PolicyRequest.checked(policy, max_looks)
     outer = _open[-1] if _open else None

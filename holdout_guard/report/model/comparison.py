@@ -17,27 +17,47 @@ _MOST_SETTINGS = 8
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """Two runs' scores on the same rows, and the settings in which the runs differ."""
+    """The difference between two runs on the same rows, as `Study.compare` returns it.
+
+    Printing a comparison gives the difference, its interval and the verdict. The interval does not
+    allow for your having picked this pair from many runs.
+
+    Attributes:
+        a: The first run's name.
+        b: The second run's name.
+        metric: The metric that was compared: the study's, or else the first cross-validation metric
+            that both runs have.
+        difference: The score of `a` minus the score of `b`.
+        interval: The 95% confidence interval of the difference, as `(low, high)`, or None.
+        better: `"a"` or `"b"`. None if the evidence does not tell the runs apart, which does not
+            show that they are equal.
+        source: Where the runs were compared: a holdout's name, `"validation"` or `"cv"`.
+        stamp: That holdout's stamp. None if the source is not a holdout.
+        params: The two values of each parameter that differs. None stands for a parameter that one
+            run lacks.
+        columns: Under `"a"` and `"b"`, the columns that only that run used. None if unknown.
+        interval_needs: If there is too little data for an interval, what one would need, such as
+            `"30 rows"`. Otherwise None.
+
+    Examples:
+        >>> scores = study.run("forest").log_cv([0.91, 0.88, 0.94, 0.90, 0.92])
+        >>> scores = study.run("linear").log_cv([0.81, 0.80, 0.83, 0.79, 0.84])
+        >>> comparison = study.compare("forest", "linear")
+        >>> comparison.better, comparison.source
+        ('a', 'cv')
+    """
 
     a: str
     b: str
     metric: str
     difference: float
-    """The score of `a` minus the score of `b`."""
     interval: tuple[float, float] | None
-    """The two-sided 95% confidence interval of the difference."""
     better: str | None
-    """Either "a" or "b", or None if the runs are not told apart."""
     source: str
-    """The holdout's name, "cv" or "validation"."""
     stamp: str | None
-    """The holdout's stamp, or None for a comparison by CV or on the validation set."""
     params: dict[str, tuple[Any, Any]]
-    """The two values of each parameter that differs. None stands for one that a run lacks."""
     columns: dict[str, list[str]] | None
-    """Under "a" and "b", the columns that only this run used. None if that is not known."""
     interval_needs: str | None = None
-    """What an interval would need at least, such as "30 rows", if that is why there is none."""
 
     def __repr__(self) -> str:
         return printable(" ".join((headline(self), *_differing_settings(self))))

@@ -7,7 +7,21 @@ from holdout_guard.ledger.records import Label, Scores
 
 @dataclass(frozen=True)
 class Confusion:
-    """`matrix[i][j]` counts the rows of class `labels[i]` that were predicted as `labels[j]`."""
+    """The confusion matrix of a `Result`.
+
+    Only a binary task has `tp`, `fp`, `fn` and `tn`. For other tasks they raise `AttributeError`.
+
+    Attributes:
+        labels: The classes, in the order of the matrix.
+        matrix: `matrix[i][j]` counts the rows of class `labels[i]` that were predicted as
+            `labels[j]`.
+        positive: The positive class of a binary task. None for other tasks.
+
+    Examples:
+        >>> confusion = study.test.evaluate(model).confusion
+        >>> confusion.labels, confusion.matrix
+        ((0, 1), ((32, 7), (4, 57)))
+    """
 
     labels: tuple[Label, ...]
     matrix: tuple[tuple[int, ...], ...]
@@ -15,20 +29,42 @@ class Confusion:
 
     @property
     def tp(self) -> int:
+        """The number of true positives: positive rows that were predicted as positive.
+
+        Examples:
+            >>> study.test.evaluate(model).confusion.tp
+            57
+        """
         return self._cell(actual=True, predicted=True)
 
     @property
     def fp(self) -> int:
-        """False positives: type I errors."""
+        """The number of false positives: negative rows that were predicted as positive.
+
+        Examples:
+            >>> study.test.evaluate(model).confusion.fp
+            7
+        """
         return self._cell(actual=False, predicted=True)
 
     @property
     def fn(self) -> int:
-        """False negatives: type II errors."""
+        """The number of false negatives: positive rows that were predicted as negative.
+
+        Examples:
+            >>> study.test.evaluate(model).confusion.fn
+            4
+        """
         return self._cell(actual=True, predicted=False)
 
     @property
     def tn(self) -> int:
+        """The number of true negatives: negative rows that were predicted as negative.
+
+        Examples:
+            >>> study.test.evaluate(model).confusion.tn
+            32
+        """
         return self._cell(actual=False, predicted=False)
 
     def _cell(self, *, actual: bool, predicted: bool) -> int:
