@@ -125,31 +125,101 @@ class _WithHints(Exception):
 
 
 class GuardError(_WithHints):
-    """The base of every error that Holdout Guard raises."""
+    """The base class of every error that Holdout Guard raises.
+
+    An exception from your own model is not wrapped in it, and is raised as it is.
+
+    Examples:
+        >>> try:
+        ...     hg.load("no such study")
+        ... except hg.GuardError as error:
+        ...     print(type(error).__name__)
+        BadInput
+    """
 
 
 class HoldoutSpent(GuardError):
-    """The holdout's policy allows no further look."""
+    """The holdout allows no further look. Nothing was shown, and the refusal is on the record.
+
+    The holdout has used up its looks, or was retired by `Holdout.close` or `Study.refit`. It is
+    also raised when a server token has used up its quota, or an open ladder rules the call out. The
+    message lists the ways on, and docs/how-to/holdout-spent.md explains them.
+
+    Examples:
+        >>> result = study.test.evaluate(model)
+        >>> study.test.evaluate(tree)
+        Traceback (most recent call last):
+        holdout_guard.errors.HoldoutSpent: ...
+    """
 
 
 class ReserveLocked(GuardError):
-    """The reserve cannot be used in this way, or not yet."""
+    """The reserve cannot be used yet, or cannot be used in this way.
+
+    Score a model on the test set before you use the reserve. The reserve allows one look, so it
+    also refuses `Holdout.allow_reuse`.
+
+    Examples:
+        >>> study.reserve.evaluate(model, reason="the final model")
+        Traceback (most recent call last):
+        holdout_guard.errors.ReserveLocked: ...
+    """
 
 
 class SealConflict(GuardError):
-    """The call disagrees with what the ledger has sealed under this name."""
+    """The call disagrees with what the ledger has sealed.
+
+    For example, it asks for another split, changes the metric after a look, or has data whose
+    sealed rows cannot be recognised. docs/how-to/changed-data.md shows the ways on.
+
+    Examples:
+        >>> hg.seal("cancer", frame, "target", seed=1)
+        Traceback (most recent call last):
+        holdout_guard.errors.SealConflict: ...
+    """
 
 
 class LeakError(GuardError):
-    """The call would mix sealed rows with rows that a model learns from."""
+    """The call would fit a model on sealed rows, or test it on rows that are not new.
+
+    Fit and cross-validate on `Study.train` instead of the whole data. Give `Study.add_holdout` only
+    rows that the study has never had.
+
+    Examples:
+        >>> X, y = frame.drop(columns="target"), frame["target"]
+        >>> study.run().cross_validate(GaussianNB(), X, y)
+        Traceback (most recent call last):
+        holdout_guard.errors.LeakError: ...
+    """
 
 
 class NotAllowed(GuardError):
-    """A server does not know the token, or its role forbids the call."""
+    """A server does not know your token, or the token's role forbids the call.
+
+    Check the environment variable `GUARD_TOKEN`, or ask the server's owner to make the call.
+    docs/reference/server.md lists what each role may do.
+
+    Examples:
+        >>> try:
+        ...     closed = study.test.close(reason="error analysis")
+        ... except hg.NotAllowed:
+        ...     print("On a server, only the owner can close a holdout.")
+    """
 
 
 class BadInput(GuardError, ValueError):
-    """An argument or the data cannot be used. Nothing was spent."""
+    """An argument or the data cannot be used. It is also a `ValueError`.
+
+    Correct the input and repeat the call. No look was spent, unless the message says that your own
+    metric failed during one.
+
+    Examples:
+        >>> study.test.score([0, 1])
+        Traceback (most recent call last):
+        holdout_guard.errors.BadInput: ...
+        >>> study.test.looks
+        0
+    """
 
 
 class ScoringFailed(BadInput):
@@ -157,7 +227,17 @@ class ScoringFailed(BadInput):
 
 
 class LedgerError(GuardError):
-    """The ledger is missing, damaged, foreign or cannot be written."""
+    """The ledger cannot be used.
+
+    It is missing, damaged, locked, not writable, from a newer release or not a ledger at all, or
+    its server does not answer. This error is also raised if memory runs out during a seal or a
+    look, and is then a `MemoryError` too.
+
+    Examples:
+        >>> hg.load(ledger="missing.db")
+        Traceback (most recent call last):
+        holdout_guard.errors.LedgerError: ...
+    """
 
 
 class OutOfMemory(LedgerError, MemoryError):
@@ -165,7 +245,20 @@ class OutOfMemory(LedgerError, MemoryError):
 
 
 class GuardWarning(_WithHints, UserWarning):
-    """The work goes on, but something bears on what its numbers mean."""
+    """The category of every warning from Holdout Guard. It is a `UserWarning`.
+
+    The call has gone through, but something affects what its numbers mean: for example, a holdout
+    was viewed again, or rows were kept out of training.
+
+    Examples:
+        >>> import warnings
+        >>> result = study.test.evaluate(tree)
+        >>> study.test.allow_reuse(reason="a bug in the features")
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     result = study.test.evaluate(model)
+        >>> caught[0].category.__name__
+        'GuardWarning'
+    """
 
 
 def in_terminal(problem: GuardError | GuardWarning, study: str | None = None) -> str:

@@ -86,7 +86,18 @@ class Structure:
 
 
 class Splitter:
-    """A scikit-learn splitter that knows the study's groups and times, so they need no passing."""
+    """The scikit-learn splitter that `Study.cv` returns.
+
+    It knows the study's classes, groups and times, so you need not pass them. It also works on
+    features that you made from the training rows, and on a subset that keeps its pandas index.
+
+    Attributes:
+        n_splits: The number of folds.
+
+    Examples:
+        >>> study.cv()
+        stratified 5-fold
+    """
 
     def __init__(self, structure: Structure, n_splits: int, seed: int) -> None:
         if not isinstance(n_splits, int | np.integer) or n_splits < 2:
@@ -104,10 +115,42 @@ class Splitter:
         return " ".join([*(kind for kind, on in kinds.items() if on), f"{self.n_splits}-fold"])
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Return the number of folds. scikit-learn calls this.
+
+        Args:
+            X: Ignored.
+            y: Ignored.
+            groups: Ignored.
+
+        Returns:
+            The number of folds.
+
+        Examples:
+            >>> study.cv(3).get_n_splits()
+            3
+        """
         return self.n_splits
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Fold]:
-        """Yield the positions to fit on and to validate on, for each fold. `groups` is ignored."""
+        """Divide rows into folds, for scikit-learn or for a loop of your own.
+
+        Args:
+            X: The training rows' features, or features that you made from them.
+            y: Their labels.
+            groups: Ignored, since the splitter knows the study's groups.
+
+        Returns:
+            An iterator with two arrays for each fold: the positions to fit on, and the positions to
+            validate on.
+
+        Raises:
+            BadInput: There are too few rows or groups for the folds. Or the study has groups or
+                times, and `X` has kept neither the training rows' pandas index nor their order.
+
+        Examples:
+            >>> [(len(fit), len(held)) for fit, held in study.cv(2).split(*study.train)]
+            [(150, 150), (150, 150)]
+        """
         from sklearn import model_selection
 
         structure = self._structure.of(X, y)

@@ -35,18 +35,43 @@ def _made_scorer_type() -> type:
 
 @dataclass(frozen=True)
 class Metric:
-    """A metric of your own, for `seal(metric=)` or `metrics=`.
+    """A metric of your own, for the `metric` of `seal` or the `metrics` of `Holdout.evaluate`.
+
+    It gets an interval and ranks runs, like a built-in metric. A scikit-learn scorer needs no
+    `Metric`. docs/reference/metrics.md lists the built-in ones.
+
+    The ledger stores a hash of the function's code, and never the code. So pass the metric to
+    `load` again in a later process. After the first look, sealing with an edited function raises
+    `SealConflict`.
 
     Args:
-        name: What results and reports call it.
-        function: Of (y_true, y_pred), giving one number.
-        greater_is_better: Its direction.
-        needs: "proba" gives the function probabilities in place of predicted labels.
-        per_row: The function scores one row, and the metric is the mean. If it has a parameter
-            `row`, it gets that row's features too.
-        bounds: The least and the most that it can give. None for an end without a limit.
-        version: Identifies a function in place of its code. Give one to a function that is
-            slow, paid or random, and change it when the function's meaning changes.
+        name: What results and reports call the metric. It must not be a built-in metric's name.
+        function: Takes `(y_true, y_pred)` as NumPy arrays, and returns one number. It is called on
+            some thousands of resamples to find the interval. If the study has weights, it must also
+            take `sample_weight`.
+        greater_is_better: True for a score such as a profit, and False for a loss.
+        needs: What `y_pred` holds: `"predictions"`, or `"proba"` for probabilities. Those are the
+            positive class's or, with more than two classes, one column for each class in sorted
+            order.
+        per_row: True if the function scores one row at a time, from its label and its prediction.
+            The metric is then the mean, and each row is scored only once, which suits a slow or
+            paid judge. If the function has a parameter `row`, it also gets that row's features, as
+            a dict for a frame.
+        bounds: The lowest and highest possible value, such as `(0, 1)`, with None for an open end.
+            Bounds give a more reliable interval. A value outside them is an error.
+        version: A text or number that identifies the function in place of its code. Give one if the
+            function is slow, paid or random, uses an API client, reads a file, or lives in an
+            installed package. Change it whenever the function's meaning changes.
+
+    Raises:
+        BadInput: The name is a built-in metric's, or another argument cannot be used.
+
+    Examples:
+        >>> def mean_profit(y_true, y_pred):
+        ...     return (y_pred * (10 * y_true - 8)).mean()
+        >>> profit = hg.Metric("profit", mean_profit, greater_is_better=True)
+        >>> round(study.test.evaluate(model, metrics=[profit]).metrics["profit"], 2)
+        0.58
     """
 
     name: str

@@ -74,9 +74,7 @@ def test_every_public_name_has_a_heading():
     assert re.findall(r"^###? (.*)", read("reference/python.md"), re.M) == list(PUBLIC)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, each in PUBLIC.items() if callable(each) and "Splitter." not in name]
-)
+@pytest.mark.parametrize("name", [name for name, each in PUBLIC.items() if callable(each)])
 def test_a_docstring_describes_every_parameter_and_field_and_the_result(name):
     value, found = PUBLIC[name], sections(PUBLIC[name])
     entries = [*found.get("parameters", ()), *found.get("attributes", ())]
@@ -91,7 +89,7 @@ def test_a_docstring_describes_every_parameter_and_field_and_the_result(name):
 
 
 @pytest.mark.filterwarnings("ignore:Test set viewed twice:holdout_guard.GuardWarning")
-@pytest.mark.parametrize("name", [n for n in PUBLIC if ">>>" in (PUBLIC[n].__doc__ or "")])
+@pytest.mark.parametrize("name", PUBLIC)
 def test_a_docstrings_example_prints_what_it_says(name):
     assert "examples" in sections(PUBLIC[name])
     after_set_up = f"{hg.__doc__}\n\n{PUBLIC[name].__doc__}"
