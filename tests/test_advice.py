@@ -225,6 +225,12 @@ SEALINGS = {
         lambda: report()["task"] == "freeform",
         ROWS.assign(y=[f"answer {number}" for number in range(100)]),
     ),
+    "three classes as two": Sealing(
+        [argument("task", "multiclass")],
+        lambda: report()["task"] == "multiclass",
+        ROWS.assign(y=ROWS.id % 3),
+        {"task": "binary"},
+    ),
     "a ladder without a budget": Sealing(
         [("max_looks=100", "--max-looks 100")],
         lambda: report()["holdouts"][0]["max_looks"] == 100,
@@ -427,3 +433,94 @@ def test_a_weighted_study_takes_the_advised_cost_metric(user):
     assert advice in user.hears(lambda: user.seal(rows, costs, weights="w", metric="total_cost"))
     user.seal(rows, costs, advice, weights="w")
     assert report()["metric"] == "mean_cost"
+
+
+def test_edited_rows_are_recognised_once_the_unedited_ones_were_sealed_with_a_key(user):
+    user.seal(ROWS.drop(columns="id"))
+    sealed_ids = ROWS.id[ROWS.a.round(9).isin(hg.load("s").test.features().a.round(9))]
+    edited = people(100, seed=5).assign(y=ROWS.y).iloc[::-1].reset_index(drop=True)
+    without_key = user.hears(lambda: user.seal(edited.drop(columns="id")))
+    assert user.words(("key=", "--key")) in without_key
+    for message in (without_key, user.hears(lambda: user.seal(edited, key="id"))):
+        assert "first seal the unedited data with that key" in message
+    user.seal(ROWS, key="id")
+    user.seal(edited, key="id")
+    expected = edited.set_index("id").a[sealed_ids]
+    assert sorted(hg.load("s").test.features().a) == pytest.approx(sorted(expected))
+
+
+def test_new_rows_that_are_kept_unseen_can_be_added_as_a_holdout(user):
+    spent(user)
+    assert user.words(("add_holdout()", "guard add")) in user.hears(lambda: user.seal(GROWN))
+    user.add("new", NEW_ROWS)
+    user.score("new")
+    assert looks("new") == 1
+
+
+def test_a_key_that_repeats_serves_as_the_groups(user):
+    rows = ROWS.assign(site=ROWS.id % 10)
+    assert user.words(("groups=", "--groups")) in user.hears(lambda: user.seal(rows, key="site"))
+    user.seal(rows, groups="site")
+    assert groups_are_apart("site")
+
+
+def test_a_ladder_on_an_unbounded_metric_takes_a_step(user):
+    options = {"policy": "ladder", "max_looks": 5}
+    assert user.words(("step=", "--step")) in user.hears(lambda: user.seal(AMOUNTS, **options))
+    user.seal(AMOUNTS, step=10, **options)
+    user.score()
+    assert looks("test") == 1
+
+
+@pytest.mark.parametrize("task", ["multiclass", "regression"])
+def test_whole_numbers_are_scored_once_the_task_is_named(user, task):
+    rows, advice = ROWS.assign(y=ROWS.id % 25), user.words(argument("task", task))
+    user.seal(rows)
+    assert advice in user.hears(user.score)
+    user.seal(rows, advice)
+    user.score()
+    assert (report()["task"], looks("test")) == (task, 1)
+
+
+def test_the_advised_validation_size_replaces_a_copy_of_the_test_set(user):
+    NEW_ROWS.to_csv("test.csv", index=False)
+    advice = user.words(("validation_size=0.1", "--validation-size 0.1"))
+    copied = {"test_data": "test.csv", "validation_data": "test.csv"}
+    assert advice in user.hears(lambda: user.seal(ROWS, **copied))
+    user.seal(ROWS, advice, test_data="test.csv")
+    assert len(hg.load("s").validation[0]) == 14
+
+
+@pytest.mark.parametrize("advice", ["values.loc[data.index]", "values.to_numpy()"])
+def test_labels_in_another_order_are_taken_in_either_advised_form(advice):
+    data, values = ROWS.drop(columns="y"), ROWS.y.iloc[::-1]
+    assert advice in InPython().hears(lambda: hg.seal("s", data, values))
+    labels = eval(advice, {"data": data, "values": values})
+    X, y = hg.seal("s", data, labels).train
+    assert list(y) == list(np.asarray(labels)[X.index])
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({}, "study.run(name).cross_validate(model)"),
+        ({"validation_size": 0.2}, "study.run(name).validate(model)"),
+    ],
+)
+def test_runs_can_be_compared_once_they_have_the_advised_scores(options, advice):
+    study = hg.seal("s", ROWS, "y", **options)
+    for name in "ab":
+        with study.run(name) as run:
+            run.note("No scores yet.")
+    assert advice in InPython().hears(lambda: study.compare("a", "b"))
+    for depth, name in enumerate("ab", start=1):
+        eval(advice, {"study": study, "name": name, "model": fitted(study, depth)})
+    assert study.compare("a", "b").metric == "accuracy"
+
+
+def test_a_file_is_read_in_the_advised_encoding(guard):
+    ROWS.assign(town="Málaga").to_csv("towns.csv", index=False, encoding="cp1252")
+    seal = ("seal", "towns.csv", "--target", "y", "--name", "s")
+    assert '--encoding "cp1252"' in guard(*seal, "--encoding", "windows", code=2).stderr
+    guard(*seal, "--encoding", "cp1252")
+    assert set(hg.load("s").train[0].town) == {"Málaga"}

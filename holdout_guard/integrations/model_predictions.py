@@ -297,7 +297,10 @@ class PredictionsBuilder:
         if missing := int(
             (~np.isfinite(predictions.values)).reshape(len(self.rows), -1).any(axis=1).sum()
         ):
-            raise BadInput(f"{missing} of the {len(self.rows)} {what} are missing or infinite.")
+            raise BadInput(
+                f"{missing} of the {len(self.rows)} {what} are missing or infinite. Give a finite "
+                "number for every row."
+            )
         further = (
             m for m in (asked.custom.values() if asked else ()) if isinstance(m, CustomMetric)
         )
@@ -339,7 +342,7 @@ def _from_logits(logits: Any) -> Any:
         if values.ndim != 2 or values.dtype.kind != "f":
             values = values.astype(np.float64)
     except (TypeError, ValueError):
-        raise BadInput("Logits must be numbers.") from None
+        raise BadInput("Logits must be numbers, with a row for each row that is scored.") from None
     if values.ndim == 1:
         return special.expit(values)
     return probabilities.Softmax(values, np.dtype(np.float64))

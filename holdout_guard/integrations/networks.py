@@ -49,7 +49,10 @@ def numbers_in(X: Any, what: str) -> NDArray[Any]:
 
 def needs_numbers(what: str) -> BadInput:
     """Return the error for rows that a network cannot take, such as texts or paths."""
-    return BadInput(f"{what} takes numbers. Make them from X with transform=.")
+    return BadInput(
+        f"{what} takes numbers, and X holds other values. Pass transform= with a function that "
+        "turns X into numbers."
+    )
 
 
 def network_output(values: Any, kind: OutputKind, task: Task, classes: Any = None) -> ModelOutput:

@@ -124,7 +124,10 @@ def checked(given: NDArray[Any] | Softmax, codes: NDArray[np.int64], classes: in
         sums[at] = block.sum(axis=1)
         # The slack allows for probabilities that were written with two decimals.
         if not (block.min(initial=0) >= -1e-6 and (np.abs(sums[at] - 1) <= 0.021).all()):
-            raise BadInput("Probabilities must lie between 0 and 1 and add up to 1 in every row.")
+            raise BadInput(
+                "Probabilities must lie between 0 and 1 and add up to 1 in every row. If these "
+                "are a model's raw scores, apply a softmax to them first."
+            )
 
     def in_class_order(rows: Any) -> NDArray[Any]:
         block = given[rows]

@@ -158,7 +158,7 @@ class RulesRequest:
             raise BadInput(
                 f"The target has {several}, so the task cannot be {task.name}. Leave out ",
                 Argument("task"),
-                ", and it is inferred from the target.",
+                ", or name a task that fits the target.",
             )
         if task is not Freeform and not outputs and is_nested(rows.targets):
             # This raises an error that names the task for such a target.

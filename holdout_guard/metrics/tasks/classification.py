@@ -40,12 +40,13 @@ class Multiclass(Task):
         classes = tuple(dict.fromkeys(current.get(c, c) for c in (*self.rules.classes, *found)))
         if len(classes) < 2:
             raise BadInput(
-                "The target has the same value in every row, so there is nothing to predict."
+                "The target has the same value in every row, so there is nothing to predict. "
+                "Check that the right column is the target."
             )
         fractions = any(isinstance(label, float) and label % 1 for label in classes)
         if fractions and len(classes) > labels.MOST_WHOLE_CLASSES:
             advice = ("Use ", AS_REGRESSION, " and one of its metrics.")
-            raise BadInput("The target is continuous. ", *advice)
+            raise BadInput("The target is continuous, so its values cannot be classes. ", *advice)
         return self.rules.replace(classes=classes)
 
     def encode(self, values: NDArray[Any]) -> EncodedLabels:
@@ -59,17 +60,29 @@ class Multiclass(Task):
         try:
             codes = self.encode(values)
         except TypeError:
-            raise BadInput(f"Expected one label for each of {rows} rows, and got lists.") from None
+            raise BadInput(
+                f"Expected one label for each of {rows} rows, and got lists. Pass a single label "
+                "for each row."
+            ) from None
         if unknown := int((codes < 0).sum()):
             floats = labels.numbers(values)
-            advice: Message = ("Predict the labels as they were sealed.",)
+            advice: Message = ("Give each prediction as one of those classes.",)
             if floats is not None and (np.nan_to_num(floats) % 1 != 0).any():
                 proba = Either("as proba=", "in a column named probability")
-                numeric = "; for a numeric target, seal with "
-                advice = ("Pass probabilities ", proba, numeric, AS_REGRESSION, ".")
+                numeric = ". If the target is an amount, and not a class, seal with "
+                advice = (
+                    "These predictions have fractions. Pass probabilities ",
+                    proba,
+                    numeric,
+                    AS_REGRESSION,
+                    ".",
+                )
             texts = [value for value in values[codes < 0].tolist() if isinstance(value, str)]
             if texts and not isinstance(known[0], str):
-                advice = (f"The predictions are text, such as {texts[0][:40]!r}. Convert them.",)
+                advice = (
+                    f"The predictions are text, such as {texts[0][:40]!r}. Convert them to the "
+                    "type of the classes.",
+                )
             classes = ", ".join([*map(repr, known[:10]), *(["..."] if known[10:] else [])])
             raise BadInput(
                 f"{unknown} of {rows} predicted labels are missing or unknown: the study's classes "
@@ -90,7 +103,8 @@ class Multiclass(Task):
         if values.shape != (rows, len(codes)):
             raise BadInput(
                 f"Expected probabilities for {rows} rows and {len(codes)} classes, and got the "
-                f"shape {np.shape(given)}."
+                f"shape {np.shape(given)}. Pass a row for each row that is scored, with a column "
+                "for each class."
             )
         return probabilities.checked(values, codes, len(self.rules.classes))
 
@@ -102,7 +116,10 @@ class Multiclass(Task):
         classes = sorted(self.rules.classes) if order is None else list(order)
         codes = self.encode(np.array(classes, dtype=object))
         if (codes < 0).any():
-            raise BadInput("The model knows classes that the study does not have.")
+            raise BadInput(
+                "The model knows classes that the study does not have. Fit it on the labels of "
+                f"study.train, whose classes are {list(self.rules.classes[:10])}."
+            )
         return codes
 
     def check_derived(self, y_true: EncodedLabels, train: EncodedLabels) -> None:
@@ -183,7 +200,11 @@ class Binary(Multiclass):
     def fitted_to(self, values: NDArray[Any]) -> ScoringRules:
         rules = super().fitted_to(values)
         if len(rules.classes) != 2:
-            raise BadInput(f"The task is binary, but the target has {len(rules.classes)} classes.")
+            raise BadInput(
+                f"The task is binary, but the target has {len(rules.classes)} classes. Pass ",
+                Argument("task", "multiclass"),
+                ", or merge the classes into two.",
+            )
         if rules.positive is not None:
             return rules
         codes = labels.encode(values, rules.classes)

@@ -424,15 +424,20 @@ def _with_duplicates_as_given(name: str, given: GivenRows, recognised: Recognise
 
 
 def unrecognised(name: str, rows: RowSet, doubtful: int) -> SealConflict:
+    """Return the error for data that cannot be matched to a study's rows, with the ways on."""
+    # A key links edited rows to sealed ones only if the ledger has seen it on the sealed ones.
+    new_column = " If the key column is new, first seal the unedited data with that key."
     advice: Message = (
         " If it is the same data with edits, pass ",
         Argument("key", ""),
         " with a column that identifies each row.",
+        new_column,
     )
     if rows.key is not None:
         advice = (
             " If it is the same data, check that each key still belongs to the same row and "
             "label. A row number, for example, changes when the rows are shuffled.",
+            new_column,
         )
     elif references.has_hashes(rows.X):
         advice = (
