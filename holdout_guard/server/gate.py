@@ -103,7 +103,10 @@ def require_role(
 
 
 def limited_to(most: int, request: Request) -> Request:
-    """Wrap a request so that a body of over `most` bytes is refused, as declared or as read."""
+    """Wrap a request so that a body of over `most` bytes is refused, as declared or as read.
+
+    A body that the client breaks off is bad input too, and no fault of the server's.
+    """
     too_large = TurnedAway(413, BadInput(f"A request may have {most:,} bytes, and this has more."))
     if int(request.headers.get("content-length", 0)) > most:
         raise too_large
@@ -112,6 +115,8 @@ def limited_to(most: int, request: Request) -> Request:
     async def receive() -> Message:
         nonlocal received
         message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise BadInput("The connection was closed before the whole request had arrived.")
         if (received := received + len(message.get("body", b""))) > most:
             raise too_large
         return message

@@ -47,6 +47,14 @@ class _AttachedBytes:
         self._offset += numbers.nbytes
         return numbers.reshape(rows, sent.columns)
 
+    def require_all_read(self, rows: int) -> None:
+        """Raise `BadInput` if bytes are left over, since the tables were then for other rows."""
+        if self._offset != len(self._content):
+            raise BadInput(
+                f"The attached tables have {len(self._content):,} bytes, but those for the "
+                f"holdout's {rows:,} rows have {self._offset:,}."
+            )
+
 
 def submission(
     sent: messages.LookMessage,
@@ -68,6 +76,7 @@ def submission(
         baseline = (
             _predictions(sent.baseline, task, len(rows), (), attached) if sent.baseline else None
         )
+        attached.require_all_read(len(rows))
         if baseline and baseline.repeats:
             raise ValueError
         _check_model(sent.model, sent.params)

@@ -1,5 +1,8 @@
 """Looks with large tables of probabilities, which are read in blocks and never copied whole."""
 
+import http.client
+import logging
+import time
 import tracemalloc
 
 import numpy as np
@@ -165,7 +168,8 @@ def test_attached_tables_past_a_limit_or_cut_short_are_refused(served, monkeypat
         return message.encode() + bytes(offset) + np.full((ROWS, CLASSES), 1 / 30, "<f4").tobytes()
 
     assert send(length=messages.MOST_BYTES_WITH_TABLES + 1).status == 413
-    assert [send(each).status for each in (body(0)[:-4], body(4))] == [400, 400]
+    one_row_more = body(0) + body(0)[-4 * CLASSES :]
+    assert [send(each).status for each in (body(0)[:-4], body(4), one_row_more)] == [400] * 3
     with monkeypatch.context() as patch:
         patch.setattr(large_requests, "MOST_WAITING_BYTES", 1000)
         assert send(length=2000).status == 429
@@ -175,3 +179,21 @@ def test_attached_tables_past_a_limit_or_cut_short_are_refused(served, monkeypat
             study.test.score(proba=guess(study.test.features()))
     assert owner.test.looks == 0
     assert send(body(0)).status == 200
+
+
+@pytest.mark.parametrize("media_type", [messages.WITH_TABLES, "application/json"])
+def test_an_upload_that_is_broken_off_is_logged_as_bad_input(served, media_type, caplog):
+    sealed()
+    headers = {
+        "Authorization": f"Bearer {served.token('ada')}",
+        "Content-Type": media_type,
+        "Content-Length": "1000",
+    }
+    with caplog.at_level(logging.INFO, large_requests.log.name):
+        connection = http.client.HTTPConnection(served.url.removeprefix("http://"))
+        connection.request("POST", "/api/looks", b"{", headers)
+        connection.close()
+        deadline = time.monotonic() + 30
+        while "POST /api/looks" not in caplog.text and time.monotonic() < deadline:
+            time.sleep(0.02)
+    assert "POST /api/looks 400" in caplog.text
