@@ -15,7 +15,7 @@ from holdout_guard.cli.options import (
     format_option,
     holdout_option,
     ledger_option,
-    metric_option,
+    own_metric_option,
     policy_options,
     study_option,
     unrelated_option,
@@ -184,7 +184,7 @@ def features(
     multiple=True,
     help="Also give the score for each value of this column, in the same look. Repeatable.",
 )
-@metric_option("The study's own metric, if it was sealed with one, as MODULE:NAME.")
+@own_metric_option
 @click.option(
     "--train",
     is_flag=True,

@@ -11,7 +11,7 @@ from holdout_guard.cli.options import (
     examples,
     holdout_option,
     ledger_option,
-    metric_option,
+    own_metric_option,
     study_option,
 )
 from holdout_guard.cli.output_files import check_rows_output, write_rows
@@ -29,9 +29,7 @@ _reason_option = click.option(
 @click.option(
     "-o", "--output", type=FILE, help="Write the rows, labels and predictions to this file."
 )
-@metric_option(
-    "The study's own metric, if it has one, as MODULE:NAME. Entries and ladders need it."
-)
+@own_metric_option
 @ledger_option
 def close(
     reason: str,

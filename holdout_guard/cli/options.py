@@ -133,6 +133,12 @@ def metric_option(help_: str) -> Callable[[Decorated], Decorated]:
     )
 
 
+own_metric_option = metric_option(
+    "The study's metric, if it was sealed with one of your own. Write MODULE:NAME, such as "
+    "`scoring:profit` for the variable `profit` in the file `scoring.py` in this folder."
+)
+
+
 def policy_options(command: Callback) -> Callback:
     """Add `--policy`, `--max-looks` and `--step` to a command."""
     command = click.option(

@@ -16,8 +16,8 @@ from holdout_guard.cli.options import (
     format_option,
     holdout_option,
     ledger_option,
-    metric_option,
     named_values,
+    own_metric_option,
     study_option,
 )
 from holdout_guard.errors import Argument, BadInput, checked_text, suggest
@@ -140,7 +140,7 @@ def withdraw(run: str, reason: str, study: str | None, ledger: str | None) -> No
 @click.command(epilog=examples("guard compare forest linear"))
 @click.argument("a")
 @click.argument("b")
-@metric_option("The study's own metric, if it was sealed with one, as MODULE:NAME.")
+@own_metric_option
 @study_option
 @format_option("json")
 @ledger_option

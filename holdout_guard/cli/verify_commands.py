@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 def verify(
     claim: str | None, key: str | None, model: Path | None, format_: str, ledger: str | None
 ) -> None:
-    """Check that a report is genuine, or that the ledger is intact.
+    """Check that a report is unchanged, or that the ledger is intact.
 
     With REPORT_FILE, it checks that nobody has changed the report since it was signed. That needs
     no ledger. Anyone can make a key and sign a report, so ask the author for their key's

@@ -1,6 +1,7 @@
 """Validation sets, repeats and artifacts in the terminal."""
 
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -32,3 +33,13 @@ def test_a_run_is_ranked_on_the_validation_rows_and_its_seeds_are_one_look(guard
     expected = pd.Series(scores)
     assert (result["score"], result["std"]) == pytest.approx((expected.mean(), expected.std()))
     assert "viewed once" in result["stamp"]
+
+
+def test_the_advice_on_validation_rows_works_beside_another_study(guard):
+    people().to_csv("first.csv", index=False)
+    people(300, seed=1, first_id=1000).to_csv("second.csv", index=False)
+    guard("seal", "first.csv", "--target", "y", "--key", "id")
+    sealed = guard("seal", "second.csv", "--target", "y", "--key", "id", "--validation-size", 50)
+    advice = re.search(r"To write them: guard (.*) FILE", sealed.stdout)[1]
+    guard(*advice.split(), "val.csv")
+    assert len(pd.read_csv("val.csv")) == 50
