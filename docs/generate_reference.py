@@ -129,7 +129,7 @@ def commands_page() -> str:
     blocks += [
         "Every command takes `--ledger` and `--help`, so the tables below leave them out. The "
         "examples are about a file `data.csv`, whose column `id` identifies a row and whose column "
-        "`y` is to be predicted. docs/reference/json.md lists the keys that `--format json` prints.",
+        "`y` is to be predicted. docs/reference/json.md lists the keys of `--format json`.",
         "`guard status`, `guard report`, `guard runs`, `guard show`, `guard board`, `guard audit`, "
         "`guard check` and `guard verify` only read. They take no look, make no ledger and decrypt "
         "no sealed row.",
