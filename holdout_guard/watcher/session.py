@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 STOPPED = "Holdout Guard stopped this call, since it enforces a policy."
 """A note on every error that the watch raises into the script."""
 _RECIPE = (
-    'To count a loop that cannot be seen, follow "Any other loop" in docs/reference/watching.md.'
+    'To count scores that a watch cannot see, follow "Any other loop" in '
+    "docs/reference/watching.md."
 )
 _open: list["_Watch"] = []
 
@@ -155,11 +156,14 @@ class _Watch:
                 lines = _closing_lines(tracker)
         lines += self.harness_runs.lines
         if self._faulty:
-            lines.append("Not all could be recorded (see the warning), so a count may be too low.")
+            lines.append(
+                "The watch could not record everything, so a count may be too low. Fix the cause "
+                "that the warning above gives, and watch the script again."
+            )
         elif not lines and not self.deferred:
             lines.append(
-                f'No split was seen in "{self.name}", so nothing was counted. That is no clean '
-                f"record: no model was seen to be scored on rows that it had not learnt. {_RECIPE}"
+                f'The watch of "{self.name}" saw no split and no score on held-out rows, so '
+                f"nothing was counted. That does not show that there was no look. {_RECIPE}"
             )
         _print_lines(lines)
 
@@ -183,7 +187,7 @@ class _Watch:
                 raise
             self._faulty = True
             cause = error._message if isinstance(error, GuardError) else (str(error),)
-            remarks = [(f"The watch could not record all it saw. {type(error).__name__}: ", *cause)]
+            remarks = [(f"The watch could not record everything. {type(error).__name__}: ", *cause)]
         for remark in remarks:
             if remark not in self._warned_of:
                 self._warned_of.add(remark)
@@ -211,7 +215,6 @@ def _closing_lines(tracker: "ScriptTracker") -> list[str]:
     The list is empty if no split was seen.
     """
     from holdout_guard.report.analysis.findings import findings
-    from holdout_guard.report.analysis.watches import doubt_message, listing
 
     lines, tables = [], tracker.tables
     for name, summary in tracker.ledger.summaries().items():
@@ -220,35 +223,77 @@ def _closing_lines(tracker: "ScriptTracker") -> list[str]:
         if codes := ", ".join(dict.fromkeys(grave)):
             lines.append(f"Findings: {codes}.")
         lines.append(f"For the report, run: guard report {as_argument(name)}")
-    if doubt := tracker.outcome.doubt:
-        lines.append(doubt_message(tracker.outcome))
-        if doubt == "no-score-seen":
-            lines.append(_RECIPE)
+    if tracker.outcome.doubt:
+        lines += _doubt_lines(tracker)
     elif lines and not tables.counters and not tracker.ledger.has_unlisted:
-        unseen = "No look" if tables.splits else "No split and no look"
-        lines.append(f"{unseen} was seen this time. Not every score can be. {_RECIPE}")
+        lines.append(f"No look was seen this time, but a watch can miss some. {_RECIPE}")
+    return lines + _reading_lines(tracker)
+
+
+def _doubt_lines(tracker: "ScriptTracker") -> list[str]:
+    """Say why the watch could not count the script's looks, and what to do about it."""
+    from holdout_guard.report.analysis.watches import doubt_message, listing
+
+    outcome, requested = tracker.outcome, tracker.sets.requested
+    if outcome.doubt == "no-score-seen":
+        return [doubt_message(outcome), _RECIPE]
+    scored = listing(outcome.sets)
+    if tracker.found_excess_late:
+        return [
+            f"The script scored {scored}, which takes the study over its limit on looks. The watch "
+            "could tell that only at the end, so it neither refused nor recorded the excess. To "
+            'record it, run guard reuse --reason "..." and watch the script again.'
+        ]
+    if requested and not any(requested in each.names for each in tracker.sets.by_key.values()):
+        return [
+            f'You named "{requested}" as the test set, but no set that was scored has that name. '
+            f"The script scored {scored}. Watch it again with the right name. Until then its "
+            "looks may be neither recorded nor limited."
+        ]
+    return [
+        doubt_message(outcome),
+        "--test goes before the script's name. In hg.watch, pass test=.",
+    ]
+
+
+def _reading_lines(tracker: "ScriptTracker") -> list[str]:
+    """Say what the watch took the script's sets and scores for, where that could surprise."""
+    from holdout_guard.report.analysis.watches import listing
+
+    lines, tables = [], tracker.tables
     if any(counter.on_other_scale for counter in tables.counters.values()):
-        lines.append("The script scored its target on another scale than the report does.")
+        lines.append(
+            "The script scored its target on another scale than the one that it split, so the "
+            "report's score differs from the script's. To report the script's scale, transform "
+            "the target before the split. That takes another look."
+        )
     sets = tracker.sets.by_key.values()
     others = [each.listed() for each in sets if not each.is_recorded]
-    if not doubt and (others or any(each.role != "test" for each in sets)):
+    if not tracker.outcome.doubt and (others or any(each.role != "test" for each in sets)):
         if tests := [each.listed() for each in sets if each.is_recorded]:
-            lines.append(f"Taken for the test set: {listing(tests)}. To name another, use --test.")
+            lines.append(
+                f"Taken for the test set: {listing(tests)}. To name another, put --test NAME "
+                "before the script's name, or pass test= to hg.watch."
+            )
         if others:
             lines.append(f"Not counted as looks at the test set: {listing(others)}.")
     if any(table.two_scales for table in tables.splits):
-        lines.append("The training labels' scale is not known, so no baseline is given.")
+        lines.append(
+            "The training labels seem to be on another scale than the test labels, so no baseline "
+            "is given. To get one, transform the target with TransformedTargetRegressor."
+        )
     if tracker.candidates.fold_loops:
         lines.append("A loop that scores fold after fold is cross-validation, and is not counted.")
         if not tables.splits and not sets:
             lines.append(
-                "No split was seen beside it, so nothing was counted. If its last fold is the "
-                "test set, score that one outside the loop."
+                "No split was seen beside that loop, so nothing was counted. If its last fold is "
+                "the test set, score that one outside the loop."
             )
     if not sets and tables.splits and all(table.labels is None for table in tables.splits):
         lines.append(
-            "A split was seen, but no target with one label a row, so nothing was counted on it. "
-            "That is no clean record."
+            "The script's split has no target with one label for each row, so the watch cannot "
+            "count its looks. To count them, seal the data with hg.seal, which also takes several "
+            "targets."
         )
     return lines
 

@@ -106,6 +106,36 @@ def test_while_observing_a_fault_is_a_warning_and_never_an_error(project, capsys
     assert "a count may be too low" in capsys.readouterr().err
 
 
+def test_a_misspelt_test_set_is_named_as_the_cause(capsys):
+    def script():
+        X_train, X_test, y_train, y_test = split()
+        LogisticRegression().fit(X_train, y_train).score(X_test, y_test)
+
+    with hg.watch("w", test="X_tset"):
+        script()
+    assert re.search('You named "X_tset".*scored X_test', capsys.readouterr().err)
+    with hg.watch("w", test="X_test"):
+        script()
+    assert hg.load().test.looks == 1
+
+
+def test_an_excess_that_shows_only_at_the_end_is_recorded_after_reuse_is_allowed(capsys, guard):
+    def script(column):
+        y_test = people().y.to_numpy()
+        accuracy_score(y_test, (people()[column] > 0).astype(int))
+
+    for column in "ab":
+        with hg.watch("w", max_looks=1):
+            script(column)
+    assert re.search("over its limit on looks.*guard reuse", capsys.readouterr().err)
+    guard("reuse", "--reason", "a second rule")
+    with hg.watch("w"):
+        script("b")
+    assert hg.load().test.looks == 2
+    with pytest.raises(hg.BadInput, match="was made by a watch"):
+        hg.load().test.features()
+
+
 def test_a_split_without_a_look_does_not_read_as_clean(capsys):
     with hg.watch("w"):
         X_train, X_test, y_train, y_test = split()
