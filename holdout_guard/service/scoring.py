@@ -113,7 +113,10 @@ class LookScorer:
                 metrics[name] = self._custom_value(asked.custom_metrics[name], look)
             except Exception as error:
                 del metrics[name]
-                warn(f"The metric {name!r} raised {type(error).__name__}, and is left out.")
+                warn(
+                    f"The metric {name!r} raised {type(error).__name__}, and is left out of the "
+                    "result."
+                )
         return scores.replace(metrics=metrics)
 
     def _scores(self, seq: int, asked: ModelPredictions | None) -> Scores:

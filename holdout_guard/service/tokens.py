@@ -138,7 +138,10 @@ def over_quota(history: History, token: ev.TokenAdded | None) -> Refusal | None:
     if (used := usage(history, token)).left != 0:
         return None
     if token.max_looks is not None and used.looks >= token.max_looks:
-        fact = f"{counted(token.max_looks, 'look')}, and has had {used.looks}."
+        fact = (
+            f"{counted(token.max_looks, 'look')}, and has had {used.looks}. For more, ask the "
+            "ledger's owner."
+        )
     else:
         fact = f"{counted(token.per_day or 0, 'look')} a day. The next day begins at 00:00 UTC."
     return Refusal("quota", HoldoutSpent(f'the token "{token.name}" allows {fact}'))

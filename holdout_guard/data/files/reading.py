@@ -95,7 +95,10 @@ def _errors_named(path: Path) -> Iterator[None]:
     except BadInput as error:
         raise type(error)(f"Cannot read {path}: ", *error._message) from None
     except MemoryError:
-        raise BadInput(f"Cannot read {path}: it does not fit in memory.") from None
+        raise BadInput(
+            f"Cannot read {path}: it does not fit in memory. Use a machine with more memory, or a "
+            "file with fewer columns."
+        ) from None
     except (pa.ArrowException, OSError, zlib.error, EOFError, csv.Error) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise BadInput(f"Cannot read {path}: {cause}.") from None

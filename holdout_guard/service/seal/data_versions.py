@@ -197,7 +197,7 @@ def _class_notes(rows: RowSet, placement: Placement, rules: ScoringRules) -> lis
     single = (overall == 1) & (trained == 1)
     untrained = (overall > 0) & (trained == 0)
     cases = {
-        "one member only, which stays in training and is never tested": single,
+        "one member only, which stays in training, so the class is never tested": single,
         "no training row, so no model can predict it": untrained,
     }
     return [
