@@ -200,7 +200,13 @@ def with_links(text: str, names: list[str]) -> str:
     for name in names:
         anchor = name.lower().replace(".", "").replace(" ", "-")
         text = text.replace(f"`{name}`", f"[`{name}`](#{anchor})")
-    return re.sub(r"\bdocs/([\w/-]+)\.md", r"[\1](../\1.md)", text)
+    return re.sub(r"\bdocs/([\w/-]+\.md)", lambda found: link_to_page(found[1]), text)
+
+
+def link_to_page(path: str) -> str:
+    """Return a link from a reference page to this page of the manual, named by its title."""
+    first_line = (Path(__file__).parent / path).read_text(encoding="utf-8").partition("\n")[0]
+    return f"[{first_line.removeprefix('# ')}](../{path})"
 
 
 def wrapped(text: str) -> str:

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import holdout_guard as hg
 from tests.docs.pages import DOCS, PAGES, ROOT, blocks
 
 every_page = pytest.mark.parametrize("path", PAGES, ids=lambda p: p.relative_to(ROOT).as_posix())
@@ -49,3 +50,9 @@ def test_a_how_to_page_starts_with_an_example(path):
     page = path.read_text(encoding="utf-8")
     assert blocks(page)
     assert len(page.partition("```")[0].split()) <= 120
+
+
+def test_the_readmes_example_takes_one_look_however_often_it_runs(reader):
+    for _ in range(2):
+        reader.follow((ROOT / "README.md").read_text(encoding="utf-8"))
+    assert hg.load().test.looks == 1
