@@ -336,7 +336,7 @@ def _role_values(role: str, given: Any, argument: str, data: Any) -> Any:
     if values.dtype.kind in "OUT":
         blank |= values.map(lambda value: isinstance(value, str) and not value.strip())
     if missing := int(blank.sum()):
-        what = {"target": "label", "weights": "weight"}.get(role, role)
+        what = {"target": "label", "groups": "group", "weights": "weight"}.get(role, role)
         raise BadInput(
             f"The {what} is missing in {missing} of the {len(values)} rows of {argument}, first "
             f"in row {blank.argmax() + 1}. Drop those rows, or fill them in, before sealing."

@@ -142,6 +142,7 @@ FRAME = people(100).assign(who=SECRET)
         ({"target": [0, 1] * 10}, "20 values, but the data has 100 rows"),
         ({"target": [None, *[0, 1, 1] * 33]}, "label is missing in 1 of the 100"),
         ({"target": [" ", *["a", "b", "b"] * 33]}, "label is missing in 1 of the 100"),
+        ({"groups": [None, *range(99)]}, "The group is missing in 1 of the 100"),
         ({"target": np.ones((100, 2))}, "one value a row"),
         ({"target": np.ones(100)}, "same value in every row"),
         ({"target": [1, "a"] * 50}, "mixes text and numbers"),
