@@ -27,8 +27,8 @@ def test_sqlite_opens_such_a_uri(tmp_path):
 
 
 def test_a_commit_asks_the_drive_to_flush():
-    with Database.at(Path("l.db").resolve(), create=True).transaction(write=True) as connection:
-        assert connection.exec_driver_sql("PRAGMA fullfsync").scalar() == 1
+    with Database.at(Path("l.db").resolve(), create=True).writing() as sql:
+        assert (sql.scalar("PRAGMA fullfsync"), sql.scalar("PRAGMA synchronous")) == (1, 3)
 
 
 @pytest.mark.parametrize(("system", "quoted"), [("linux", "'my study'"), ("win32", '"my study"')])

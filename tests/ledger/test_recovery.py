@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from sqlalchemy.engine.default import DefaultDialect
 
 import holdout_guard as hg
 from holdout_guard.ledger.storage import database
 from holdout_guard.ledger.storage.database import Database
+from holdout_guard.ledger.storage.location import locate
+from holdout_guard.ledger.storage.sql import Sql
 from tests.cases import fitted, guesses, holdout_of, quietly, seal
 
 pytestmark = pytest.mark.usefixtures("store")
@@ -20,20 +21,21 @@ pytestmark = pytest.mark.usefixtures("store")
 @contextmanager
 def failing(error=hg.LedgerError, *, committed=False, times=10**9):
     """Writes fail: before their commit, or after it, as when the server's answer is lost."""
-    real, left = Database.transaction, iter(range(times))
+    kind = type(Database.at(locate(None)))
+    real, left = kind.writing, iter(range(times))
 
     @contextmanager
-    def transaction(self, *, write):
-        fails = write and next(left, None) is not None
-        with real(self, write=write) as connection:
-            yield connection
+    def writing(self):
+        fails = next(left, None) is not None
+        with real(self) as sql:
+            yield sql
             if fails and not committed:
                 raise error
         if fails:
             raise error
 
     with pytest.MonkeyPatch.context() as patch, quietly():
-        patch.setattr(Database, "transaction", transaction)
+        patch.setattr(kind, "writing", writing)
         yield
 
 
@@ -74,15 +76,16 @@ def test_ctrl_c_while_scores_are_written_does_not_lose_them(store, committed):
 
 
 def test_ctrl_c_during_a_query_leaves_no_lock_although_its_traceback_is_kept(monkeypatch):
-    study, execute = seal(), DefaultDialect.do_execute
+    study, stream = seal(), Sql.stream
 
-    def interrupted(self, cursor, statement, *rest):
-        execute(self, cursor, statement, *rest)
-        if "max(run)" in statement:
+    def interrupted(self, query, **values):
+        open_cursor = stream(self, query, **values)
+        if "max(run)" in query:
             raise KeyboardInterrupt
+        return open_cursor
 
     with monkeypatch.context() as patch:
-        patch.setattr(DefaultDialect, "do_execute", interrupted)
+        patch.setattr(Sql, "stream", interrupted)
         with pytest.raises(KeyboardInterrupt) as kept:
             study.run("interrupted")
     monkeypatch.setattr(database, "LOCK_TIMEOUT", 1)

@@ -13,6 +13,7 @@ import pytest
 
 import holdout_guard as hg
 from holdout_guard.ledger.storage.database import Database
+from holdout_guard.ledger.storage.location import locate
 from holdout_guard.ledger.storage.store import Ledger
 from holdout_guard.model_selection import run_recorder
 from tests.cases import fitted, seal, tree
@@ -33,13 +34,14 @@ def study(store, monkeypatch):
 
 @pytest.fixture
 def commits(study, monkeypatch):
-    made, real = [], Database.transaction
+    kind = type(Database.at(locate(None)))
+    made, real = [], kind.writing
 
-    def transaction(self, *, write):
-        made.extend([self] if write else [])
-        return real(self, write=write)
+    def writing(self):
+        made.append(self)
+        return real(self)
 
-    monkeypatch.setattr(Database, "transaction", transaction)
+    monkeypatch.setattr(kind, "writing", writing)
     return made
 
 

@@ -110,22 +110,19 @@ def test_predictions_come_back_bit_for_bit(rows):
 def test_a_further_look_and_a_run_take_few_transactions(monkeypatch):
     study, made = seal(policy="counted"), []
     kind = type(study._backend.records().database)
-    transaction, reading = kind.transaction, kind.reading
+    writing, reading = kind.writing, kind.reading
     predictions = guesses(study.test, 0)
     study.test.evaluate(fitted(study))
     for seed in range(1, 11):  # Until the optimism is no longer estimated anew for each look.
         study.test.score(guesses(study.test, seed))
-    monkeypatch.setattr(
-        kind,
-        "transaction",
-        lambda self, write: made.append(write) or transaction(self, write=write),
-    )
+    monkeypatch.setattr(kind, "writing", lambda self: made.append(True) or writing(self))
     monkeypatch.setattr(kind, "reading", lambda self: made.append(False) or reading(self))
     study.test.score(predictions)
-    assert made == [False, False, True, False, False, True]
+    # The last read of each is the check for errors that clones must be told of.
+    assert made == [False, False, True, False, False, True, False]
     made.clear()
     study.run().log_cv([0.5, 0.6])
-    assert made == [True, False, True]
+    assert made == [True, False, True, False]
 
 
 def test_decision_values_keep_the_name_that_released_ledgers_store():

@@ -221,7 +221,7 @@ def test_a_watch_of_a_network_does_not_import_the_slow_libraries_that_only_other
     code = (
         "import sys, holdout_guard.watcher.session, holdout_guard.watcher.tracker\n"
         "import holdout_guard.report.analysis.findings\n"
-        "print(*sys.modules.keys() & {'sklearn', 'scipy.stats', 'urllib3'})"
+        "print(*sys.modules.keys() & {'sklearn', 'scipy.stats', 'sqlalchemy', 'urllib3'})"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.split() == []

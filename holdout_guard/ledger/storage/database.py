@@ -1,6 +1,7 @@
 """Transactions on SQLite and on PostgreSQL, and the errors for a database that cannot serve.
 
-SQLAlchemy is imported where it is used, since reading a file does not need it. See `sql.py`.
+SQLAlchemy is imported where it is used, since a file of the current format is read and written
+without it. See `sql.py`.
 """
 
 from __future__ import annotations
@@ -106,10 +107,13 @@ def sqlite_uri(path: PurePath, mode: str) -> str:
     return f"{uri}?mode={mode}"
 
 
-def wait_briefly(connection: Connection) -> None:
+def wait_briefly(sql: Sql, place: Place) -> None:
     """Make a purge's connection give up on a lock after `PURGE_TIMEOUT`."""
-    setting = "PRAGMA busy_timeout" if connection.dialect.name == "sqlite" else "SET lock_timeout"
-    connection.exec_driver_sql(f"{setting} = {round(PURGE_TIMEOUT * 1000)}")
+    milliseconds = round(PURGE_TIMEOUT * 1000)
+    if isinstance(place, Server):
+        sql.run(f"SET lock_timeout = {milliseconds}")
+    else:
+        sql.rows(f"PRAGMA busy_timeout = {milliseconds}")  # It answers with a row.
 
 
 class Database(ABC):
@@ -144,6 +148,12 @@ class Database(ABC):
     def reading(self) -> Iterator[Sql]:
         """Open a transaction that only reads. Errors are raised as in `transaction`."""
         with self.transaction(write=False) as connection:
+            yield Sql.on(connection)
+
+    @contextmanager
+    def writing(self) -> Iterator[Sql]:
+        """Open a transaction that holds the write lock. Errors are raised as in `transaction`."""
+        with self.transaction(write=True) as connection:
             yield Sql.on(connection)
 
     def compact(self) -> None:
@@ -246,9 +256,22 @@ class _Sqlite(Database):
 
     @contextmanager
     def reading(self) -> Iterator[Sql]:
+        with self._plain_transaction(write=False) as sql:
+            yield sql
+
+    @contextmanager
+    def writing(self) -> Iterator[Sql]:
+        with self._plain_transaction(write=True) as sql:
+            yield sql
+
+    @contextmanager
+    def _plain_transaction(self, *, write: bool) -> Iterator[Sql]:
+        """Do what `transaction` does, through `sqlite3` alone."""
         try:
-            with closing(_sqlite_connection(self._uri)) as connection:
-                connection.execute("BEGIN")
+            with closing(_sqlite_connection(self._uri)) as connection, connection:
+                self._keep_new_file_private()
+                for statement in self._opening(write):
+                    connection.execute(statement)
                 yield Sql(lambda statement, values: connection.cursor().execute(statement, values))
         except sqlite3.Error as error:
             raise self._explain(error) from None
@@ -256,16 +279,19 @@ class _Sqlite(Database):
     def _connect(self) -> Connection:
         _uri_to_open.set(self._uri)
         connection = _sqlite_engine().connect()
+        self._keep_new_file_private()
+        return connection
+
+    def _keep_new_file_private(self) -> None:
         if self._creates:
             # SQLite makes the file, since closing a handle of our own would drop this process's
             # locks on it. Its journals get the same mode. Some file systems have no modes.
             with suppress(OSError):
                 if not self._path.stat().st_size:
                     self._path.chmod(0o600)
-        return connection
 
     def _erase_deleted(self, connection: Connection) -> bool:
-        wait_briefly(connection)
+        wait_briefly(Sql.on(connection), self._path)
         for statement in (*self._DURABLE, "VACUUM"):
             connection.exec_driver_sql(statement)
         # A viewer may have left the file in WAL mode, where VACUUM writes to the log alone.
@@ -341,7 +367,7 @@ class _Postgres(Database):
         # For any other role VACUUM does nothing, and raises no error.
         if not connection.exec_driver_sql(self._IS_OWNER).scalar():
             raise LedgerError(f"Only the owner of the tables at {self._server} may purge.")
-        wait_briefly(connection)
+        wait_briefly(Sql.on(connection), self._server)
         try:
             connection.exec_driver_sql("ANALYZE blob_keys")  # Its statistics quote sample keys.
             # The small table comes first: it is cheap to repeat while short transactions end.

@@ -26,6 +26,20 @@ _TABLES = {
     "SELECT nspname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace "
     "WHERE pg_class.oid = to_regclass('alembic_version')), current_schema())",
 }
+_NEW_FILE = (
+    "CREATE TABLE events ( seq INTEGER NOT NULL, at TEXT NOT NULL, kind TEXT NOT NULL, "
+    "study TEXT, run INTEGER, origin TEXT NOT NULL, body TEXT NOT NULL, previous TEXT NOT NULL, "
+    "hash TEXT NOT NULL, PRIMARY KEY (seq) )",
+    "CREATE INDEX events_by_run ON events (run, seq)",
+    "CREATE INDEX events_by_study ON events (study, seq)",
+    "CREATE TABLE blob_keys ( digest TEXT NOT NULL, secret BLOB NOT NULL, "
+    "needs_permit BOOLEAN NOT NULL, PRIMARY KEY (digest) )",
+    "CREATE TABLE blobs ( digest TEXT NOT NULL, chunk INTEGER NOT NULL, data BLOB NOT NULL, "
+    "PRIMARY KEY (digest, chunk) )",
+    "CREATE TABLE alembic_version ( version_num VARCHAR(32) NOT NULL, "
+    "CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num) )",
+)
+"""The tables of a new SQLite file. A test holds them to what the migrations make."""
 _ALEMBIC = threading.Lock()  # Alembic keeps its context in globals.
 
 
@@ -77,27 +91,21 @@ def bring_up_to_date(connection: Connection, place: Place) -> None:
 def upgrade(connection: Connection) -> None:
     """Create or upgrade the tables in the caller's transaction, so that a kill changes nothing."""
     if connection.dialect.name == "sqlite" and not Sql.on(connection).rows(_TABLES["sqlite"]):
-        _create(connection)
+        create_file(Sql.on(connection))
     else:
         migrate(connection)
 
 
-def _create(connection: Connection) -> None:
+def create_file(sql: Sql) -> None:
     """Make a new file as the migrations would. Importing Alembic takes longer than a small job."""
-    from holdout_guard.ledger.storage import tables  # Only writers need SQLAlchemy.
-
-    tables.metadata.create_all(connection, checkfirst=False)
-    run = connection.exec_driver_sql
-    for table, action in product(tables.metadata.tables, ("UPDATE", "DELETE")):
-        run(
+    for statement in _NEW_FILE:
+        sql.run(statement)
+    for table, action in product(("events", "blob_keys", "blobs"), ("UPDATE", "DELETE")):
+        sql.run(
             f"CREATE TRIGGER {table}_no_{action.lower()} BEFORE {action} ON {table} "
             "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
         )
-    run(
-        "CREATE TABLE alembic_version ( version_num VARCHAR(32) NOT NULL, "
-        "CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num) )"
-    )
-    run("INSERT INTO alembic_version VALUES (?)", (REVISIONS[-1],))
+    sql.run("INSERT INTO alembic_version VALUES (:revision)", revision=REVISIONS[-1])
 
 
 def migrate(connection: Connection) -> None:

@@ -1,7 +1,7 @@
 """Runs statements of plain SQL within a transaction, whichever library opened it.
 
-Importing SQLAlchemy takes as long as reading 2,000 runs. So a file is read through `sqlite3` alone,
-and the statements that readers use are text that both databases accept, with `:name` for a value.
+Importing SQLAlchemy takes as long as reading 2,000 runs. So a file is read and written through
+`sqlite3` alone, and the statements are text that both databases accept, with `:name` for a value.
 """
 
 import functools

@@ -3,9 +3,8 @@
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
-
-from sqlalchemy import Connection, bindparam, delete
 
 from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.records import Origin
@@ -17,10 +16,9 @@ from holdout_guard.ledger.storage.location import Place, prepare_folder
 from holdout_guard.ledger.storage.origin import current_origin
 from holdout_guard.ledger.storage.sql import Sql
 from holdout_guard.ledger.storage.store import Ledger, Reader
-from holdout_guard.ledger.storage.tables import blob_keys
-from holdout_guard.ledger.storage.tables import blobs as blob_chunks
 from holdout_guard.ledger.storage.witness.own_lines import OTHER_EVENTS, LineMaker
 
+_BLOB_TABLES = ("blob_keys", "blobs")
 _RUN_AT = "SELECT run FROM events WHERE seq = :seq AND at = :at"
 _COLUMNS = ("seq", "at", "kind", "study", "run", "origin", "body", "previous", "hash")
 _APPEND = f"INSERT INTO events ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)})"
@@ -30,15 +28,19 @@ def create_ledger(place: Place) -> Ledger:
     """Make the ledger, unless another process does so first."""
     if isinstance(place, Path):
         prepare_folder(place)
-    ledger, origin = Ledger(place), current_origin(place)
-    with Database.at(place, create=True).transaction(write=True) as connection:
-        revision = schema.revision(Sql.on(connection), place)
-        if revision != schema.REVISIONS[-1]:
-            schema.upgrade(connection)
-        if revision is None:
-            Writer(ledger, connection, None, origin).append(
-                ev.Created(secrets.token_hex(4), current_ci_job())
-            )
+    ledger, database = Ledger(place), Database.at(place, create=True)
+    origin, created = current_origin(place), ev.Created(secrets.token_hex(4), current_ci_job())
+    if isinstance(place, Path):
+        with database.writing() as sql:
+            if (revision := schema.revision(sql, place)) is None:
+                schema.create_file(sql)
+                Writer(ledger, sql, None, origin).append(created)
+    else:
+        with database.transaction(write=True) as connection:
+            if (revision := schema.revision(Sql.on(connection), place)) is None:
+                schema.migrate(connection)
+                Writer(ledger, Sql.on(connection), None, origin).append(created)
+    ledger.is_current = revision in (None, schema.REVISIONS[-1])
     return ledger
 
 
@@ -50,10 +52,8 @@ def writing(ledger: Ledger, study: str | None, origin: Origin | None = None) -> 
     inside that what it assumed still holds. A ledger of an earlier format is upgraded first.
     """
     origin = origin or current_origin(ledger.place)
-    with ledger.database.transaction(write=True) as connection:
-        if not ledger.is_current:
-            schema.bring_up_to_date(connection, ledger.place)
-        writer = Writer(ledger, connection, study, origin)
+    with ledger.database.writing() if ledger.is_current else _upgrading(ledger) as sql:
+        writer = Writer(ledger, sql, study, origin)
         yield writer
         lines = writer.witness_lines()
     ledger.is_current = True
@@ -63,38 +63,43 @@ def writing(ledger: Ledger, study: str | None, origin: Origin | None = None) -> 
 
 
 @contextmanager
-def _deletable(connection: Connection) -> Iterator[None]:
+def _upgrading(ledger: Ledger) -> Iterator[Sql]:
+    """Open a writing transaction that begins by upgrading a ledger of an earlier format."""
+    with ledger.database.transaction(write=True) as connection:
+        schema.bring_up_to_date(connection, ledger.place)
+        yield Sql.on(connection)
+
+
+@contextmanager
+def _deletable(sql: Sql, place: Place) -> Iterator[None]:
     """Disable the triggers that forbid deleting blobs, and restore them after the block.
 
     This happens within one transaction, so no other connection ever sees them disabled.
     """
-    tables, run = ("blob_keys", "blobs"), connection.exec_driver_sql
-    if connection.dialect.name == "sqlite":
-        run("PRAGMA secure_delete=ON")
-        wait_briefly(connection)  # While the commit waits for a reader, no other can begin.
-        query = "SELECT name, sql FROM sqlite_master WHERE name IN (?, ?)"
-        triggers = run(query, tuple(f"{table}_no_delete" for table in tables)).all()
-        lift, restore = [f"DROP TRIGGER {t.name}" for t in triggers], [t.sql for t in triggers]
+    if isinstance(place, Path):
+        sql.rows("PRAGMA secure_delete=ON")
+        wait_briefly(sql, place)  # While the commit waits for a reader, no other can begin.
+        names = [f"{table}_no_delete" for table in _BLOB_TABLES]
+        query = "SELECT sql FROM sqlite_master WHERE name = :name"
+        found = {name: made_by for name in names if (made_by := sql.scalar(query, name=name))}
+        lift, restore = [f"DROP TRIGGER {name}" for name in found], list(found.values())
     else:
         lift, restore = (
-            [f"ALTER TABLE {table} {switch} TRIGGER {table}_no_delete" for table in tables]
+            [f"ALTER TABLE {table} {switch} TRIGGER {table}_no_delete" for table in _BLOB_TABLES]
             for switch in ("DISABLE", "ENABLE")
         )
     for statement in lift:
-        run(statement)
+        sql.run(statement)
     yield  # An error rolls the transaction back, and the triggers with it.
     for statement in restore:
-        run(statement)
+        sql.run(statement)
 
 
 class Writer(Reader):
     """A reader that holds the write lock, and appends events under one study's name."""
 
-    def __init__(
-        self, ledger: Ledger, connection: Connection, study: str | None, origin: Origin
-    ) -> None:
-        super().__init__(ledger, Sql.on(connection))
-        self._connection = connection
+    def __init__(self, ledger: Ledger, sql: Sql, study: str | None, origin: Origin) -> None:
+        super().__init__(ledger, sql)
         self._study, self._origin = study, origin
         self.appended: list[ev.LogRecord] = []
         """The log records of this transaction."""
@@ -136,10 +141,9 @@ class Writer(Reader):
 
     def purge(self, event: ev.Purged) -> None:
         """Destroy the event's blobs with their keys, and record that."""
-        with _deletable(self._connection):
-            for table in (blob_keys, blob_chunks):
-                statement = delete(table).where(table.c.digest == bindparam("blob"))
-                self._connection.execute(statement, [{"blob": blob} for blob in event.blobs])
+        with _deletable(self._sql, self._ledger.place):
+            for table, blob in product(_BLOB_TABLES, event.blobs):
+                self._sql.run(f"DELETE FROM {table} WHERE digest = :blob", blob=blob)
         self.put(*map(blobs.blank, event.blobs))
         self.append(event)
 

@@ -7,7 +7,7 @@ fails in every clone for what it fails here. A study that never had an error get
 from holdout_guard.ledger import events as ev
 from holdout_guard.ledger.history import History
 from holdout_guard.ledger.storage import witness
-from holdout_guard.ledger.storage.store import Ledger
+from holdout_guard.ledger.storage.store import Ledger, Reader
 from holdout_guard.ledger.storage.witness import outcomes
 from holdout_guard.ledger.storage.witness.lines import StudyErrors, WitnessLine
 from holdout_guard.ledger.storage.witness.own_lines import LineMaker
@@ -25,25 +25,34 @@ def publish_errors(ledger: Ledger) -> None:
     written = [each for each in records if each and not isinstance(each.event, _NEVER_MATTER)]
     if not written:
         return
-    with ledger.read_recorded() as reader:
+    with ledger.read() as reader:
         history = reader.history()
-    due = {study for record in written for study in _studies_affected(history, record)}
-    for study in sorted(due):
-        publish_errors_of(ledger, study)
+        due = {study for record in written for study in _studies_affected(history, record)}
+        lines = [_line_for(ledger, reader, study) for study in sorted(due)]
+    for line in lines:
+        _publish_if_news(ledger, line)
 
 
 def publish_errors_of(ledger: Ledger, study: str) -> None:
     """Write a study's errors, unless the project's witness file already says as much."""
     with ledger.read() as reader:
-        summary, last = StudySummary.through(reader, ledger, study), reader.last_entry()
-    history, place = summary.history, ledger.place
+        line = _line_for(ledger, reader, study)
+    _publish_if_news(ledger, line)
+
+
+def _line_for(ledger: Ledger, reader: Reader, study: str) -> WitnessLine:
+    summary = StudySummary.through(reader, ledger, study)
     estimated_at = summary.estimate.look.at if summary.estimate else None
     errors = StudyErrors(errors_for_clones(summary), estimated_at or "")
-    maker = LineMaker(witness.place_hash(place), history, ledger.runs)
-    line = maker.for_errors(last._replace(study=study), summary.leading_holdout.id, errors)
-    committed = witness.lines_in(witness.files(place).project)
-    if _is_news(line, [each for each in committed if each.errors and each.study == study]):
-        witness.publish(place, [line])
+    maker = LineMaker(witness.place_hash(ledger.place), summary.history, reader.runs)
+    last = reader.last_entry()._replace(study=study)
+    return maker.for_errors(last, summary.leading_holdout.id, errors)
+
+
+def _publish_if_news(ledger: Ledger, line: WitnessLine) -> None:
+    committed = witness.lines_in(witness.files(ledger.place).project)
+    if _is_news(line, [each for each in committed if each.errors and each.study == line.study]):
+        witness.publish(ledger.place, [line])
 
 
 def _studies_affected(history: History, record: ev.LogRecord) -> list[str]:
