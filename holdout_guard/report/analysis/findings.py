@@ -328,7 +328,7 @@ def _rows_handed_out(summary: StudySummary, state: HoldoutState) -> str | None:
     if any(each.looks and each.revealed == "labels" for each in known):
         return f"An earlier look handed out the labels of {name}, {consequence}"
     if seen.is_minimum and any(each.via == "close" for each in known):
-        return f"Labels of {name} were handed out by close() on another holdout, {consequence}"
+        return f"Labels of {name} were handed out by close() elsewhere, {consequence}"
     if state.exposed_by:
         return (
             f'The study "{state.exposed_by[0]}" handed out the labels of {name} as a feature, '
@@ -491,7 +491,7 @@ def _fit_unchecked(summary: StudySummary) -> str | None:
         )
     return (
         f'The model of "{summary.run_name(estimate.look)}" does not tell how many rows it was '
-        f"fitted on, so nothing shows that it was not fitted on sealed rows. {evidence}"
+        f"fitted on, so a fit on sealed rows could go unnoticed. {evidence}"
     )
 
 

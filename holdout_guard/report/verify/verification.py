@@ -126,19 +126,17 @@ def verify(
         return Verification(soundness, sentences)
     ledger = Ledger.find(place) if inspection.hashes and not inspection.faults else None
     if ledger is None:
-        refusal = (
-            "A ledger in this state cannot vouch for a receipt. If there is an intact copy, name "
-            "it with --ledger."
-        )
+        refusal = "A ledger in this state cannot vouch for a receipt."
         return Verification(soundness, [*sentences, refusal])
     check = _judge(ledger, inspection, receipt, saved, through, only)
     return Verification(soundness, [*sentences, " ".join(check.sentences)], check)
 
 
 def _about_the_ledger(found: Soundness) -> list[str]:
-    """Return a sentence for each fault, or one that says that the ledger is intact."""
+    """Return a sentence for each fault and a way on, or one that says that the ledger is intact."""
     if found.faults:
-        return [f"The ledger is not as it was written: {fault.text}." for fault in found.faults]
+        faults = [f"The ledger is not as it was written: {fault.text}." for fault in found.faults]
+        return [*faults, "If there is an intact copy or backup of it, name that with --ledger."]
     events = len(found.inspection.hashes)
     witnessed = (
         f"A witness file, the second record of its looks, confirms it up to event "
