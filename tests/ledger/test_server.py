@@ -24,7 +24,7 @@ def member(server):
     """The URL of a role that has the manual's grants, on a ledger that its owner made."""
     seal(ledger=server.location)
     role, schema = f"member_{secrets.token_hex(4)}", server.sql("SELECT current_schema()")[0][0]
-    grants = re.search(r"```sql\n(CREATE ROLE.*?)```", MANUAL.read_text(), re.DOTALL)[1]
+    grants = re.search(r"(CREATE ROLE.*?)```", MANUAL.read_text(), re.DOTALL)[1]
     server.sql(
         grants.replace("guard_member", role).replace("public", schema).replace("...", PASSWORD)
     )
