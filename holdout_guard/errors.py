@@ -63,17 +63,13 @@ class Argument:
 class Step:
     """Something to do next with one of the study's holdouts."""
 
-    action: Literal["score", "allow_reuse", "add_holdout", "close"]
+    action: Literal["score", "allow_reuse", "add_holdout", "next_period", "close"]
     holdout: str = "test"
 
-    @classmethod
-    def to_new_holdout(cls, taken: Collection[str]) -> "Step":
-        """Return the step that adds a holdout, under a name that is not among those `taken`."""
-        names = ("new", *(f"new-{number}" for number in range(2, len(taken) + 2)))
-        return cls("add_holdout", next(name for name in names if name not in taken))
-
     def in_python(self) -> str:
-        """Return the call that takes this step."""
+        """Return the call that takes this step, or its description if it is no single call."""
+        if self.action == "next_period":
+            return "seal the next period when it has rows, and score its test set"
         if self.action == "add_holdout":
             return f"study.add_holdout({_quoted(self.holdout)}, new_rows).evaluate(model)"
         drawn = self.holdout in ("test", "reserve")
@@ -85,6 +81,8 @@ class Step:
 
     def in_terminal(self, study: str | None) -> str:
         """Return the command that takes this step, for the study that the user named."""
+        if self.action == "next_period":
+            return "guard seal with the next --period when it has rows, then guard score"
         if self.action == "add_holdout":
             name = as_argument(self.holdout)
             return (

@@ -13,7 +13,6 @@ from holdout_guard.errors import (
     HoldoutSpent,
     NotAllowed,
     ReserveLocked,
-    Step,
     add_to,
     warn,
 )
@@ -174,7 +173,7 @@ class AllowReuse(Command[None], frozen=True):
             error = ReserveLocked(
                 f'the reserve of "{study.name}" allows one look, and cannot be reused. ',
                 "Score new data instead: ",
-                Step.to_new_holdout(study.view(holdout).holdouts),
+                policy.step_to_new_data(study.view(holdout).holdouts),
             )
             raise study.refuse(holdout, Refusal("no-override", error), self.CALL, reason)
         state = study.view(holdout).state

@@ -47,6 +47,17 @@ def test_the_new_rows_are_the_test_set(roles, store):
     assert not [f for f in report["findings"] if f["severity"] != "note"]
 
 
+def test_the_advice_is_the_next_period_since_an_added_holdout_would_take_its_rows():
+    study = seal(100, "a", goal=0.01)
+    look(study)
+    with pytest.raises(hg.HoldoutSpent) as refusal:
+        look(study, alpha=50)
+    for advice in (str(refusal.value), study.report().to_dict()["next_step"]):
+        assert "seal the next period" in advice
+        assert "add_holdout" not in advice
+    assert look(seal(140, "b", goal=0.01), alpha=50).stamp == ONCE
+
+
 def test_no_period_resets_a_count():
     look(seal(100, "a"))
     with pytest.raises(hg.SealConflict, match="no new row"):

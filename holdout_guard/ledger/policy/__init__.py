@@ -13,6 +13,7 @@ from holdout_guard.ledger.policy.refusals import (
     locked,
     looks_left,
     planned_budget,
+    step_to_new_data,
     takes_no_entry,
 )
 from holdout_guard.ledger.policy.registry import POLICIES, policy_names, policy_of
@@ -33,5 +34,6 @@ __all__ = [
     "planned_budget",
     "policy_names",
     "policy_of",
+    "step_to_new_data",
     "takes_no_entry",
 ]

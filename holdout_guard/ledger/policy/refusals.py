@@ -166,6 +166,18 @@ def takes_no_entry(study: str, state: HoldoutState) -> Refusal | None:
     return Refusal(rule, error)
 
 
+def step_to_new_data(holdouts: dict[str, HoldoutState]) -> Step:
+    """Return the step that gives a study new rows to score.
+
+    A study with periods gets them from its next period. A holdout added by hand would use up the
+    rows that this period needs as its test set.
+    """
+    if any(state.period for state in holdouts.values()):
+        return Step("next_period")
+    names = ("new", *(f"new-{number}" for number in range(2, len(holdouts) + 2)))
+    return Step("add_holdout", next(name for name in names if name not in holdouts))
+
+
 def _ways_on(history: History, state: HoldoutState, holdouts: dict[str, HoldoutState]) -> Message:
     """List the steps that would give a further score. One that would be refused is left out."""
     if state.hides_scores:
@@ -177,7 +189,7 @@ def _ways_on(history: History, state: HoldoutState, holdouts: dict[str, HoldoutS
     if state.questions:
         reuse = Step("allow_reuse", state.spec.name)
         return ("\nEvaluate on new questions. Or reuse these, and say so: ", reuse)
-    ways: list[Message] = [("Score new data:     ", Step.to_new_holdout(holdouts))]
+    ways: list[Message] = [("Score new data:     ", step_to_new_data(holdouts))]
     reserve = holdouts.get("reserve")
     if reserve and looks_left(history, reserve) != 0 and not locked("", history, reserve, holdouts):
         size = f"   ({counted(reserve.spec.rows, 'row')}, once only)"

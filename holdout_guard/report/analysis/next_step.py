@@ -2,7 +2,7 @@
 
 from holdout_guard.errors import Step
 from holdout_guard.ledger.history import Look
-from holdout_guard.ledger.policy import locked, looks_left
+from holdout_guard.ledger.policy import locked, looks_left, step_to_new_data
 from holdout_guard.report.analysis import contests
 from holdout_guard.report.analysis.verdicts import verdicts
 from holdout_guard.report.model.report_data import Finding
@@ -88,7 +88,7 @@ def _next_for_a_modeller(summary: StudySummary) -> str:
 def _unviewed_rows(summary: StudySummary) -> Step:
     """Return the step that scores the newest unviewed holdout that allows a look.
 
-    A ladder does not qualify, since it shows no score. If no holdout does, the step is to add one.
+    A ladder does not qualify, since it shows no score. If no holdout does, new rows are needed.
     """
     holdouts = summary.holdouts
     for name, state in reversed(holdouts.items()):
@@ -98,7 +98,7 @@ def _unviewed_rows(summary: StudySummary) -> Step:
         clean = not seen.looks and not seen.is_minimum and not seen.trained_fraction
         if allowed and clean and not state.step:
             return Step("score", name)
-    return Step.to_new_holdout(holdouts)
+    return step_to_new_data(holdouts)
 
 
 def _refit_call(summary: StudySummary, look: Look) -> str | None:

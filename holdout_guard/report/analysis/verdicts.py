@@ -68,7 +68,7 @@ def against_cv(summary: StudySummary, estimate: Estimate) -> Verdict:
     gap = f"{number(abs(check.gap))} {'worse' if check.gap > 0 else 'better'}"
     evidence = f"The {check.metric} is {gap} {than_cv} {number(corrected)}"
     if number(corrected) != number(check.cv_score):
-        evidence += f" (corrected from {number(check.cv_score)})"
+        evidence += f" ({number(check.cv_score)} before allowing for picking the best)"
     if check.alarm:
         evidence += ", which is more than chance explains."
     else:
