@@ -1,10 +1,12 @@
 """The top of a report, as a manager reads it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import Ridge
 
+import holdout_guard as hg
 from holdout_guard.metrics.builtin import BUILT_IN
 from holdout_guard.report.analysis import meaning
 from holdout_guard.text import printable
@@ -116,3 +118,13 @@ def test_the_cv_verdict_is_explained_only_where_it_seems_to_contradict_the_inter
     assert verdict.startswith(answer)
     assert verdict.partition(" The interval ")[2] == explanation
     assert bool(explanation) == ((interval[0] <= 0.8 <= interval[1]) == (answer == "No."))
+
+
+def test_a_prompt_is_not_told_to_be_refitted():
+    sums = pd.DataFrame([(f"{n} plus 1?", f"{n + 1}") for n in range(120)], columns=["ask", "say"])
+    study = hg.seal("sums", sums, "say", task="freeform", test_size=40)
+    right_answers = sums.set_index("ask")["say"]
+    with study.run("terse") as run:
+        run.score(list(study.train[1]))
+    study.test.score(list(right_answers[study.test.features()["ask"]]), run="terse")
+    assert study.report().to_dict()["next_step"] == "Quote the estimate with its stamp."

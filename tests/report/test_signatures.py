@@ -144,6 +144,15 @@ def test_the_key_and_the_model_can_be_demanded(study, guard, move, said):
     assert "Name its file" in said("--key", "0" * 64, code=2)
 
 
+def test_the_right_key_is_no_reassurance_about_an_edited_report(study, guard, said):
+    guard("report", "-o", "r.md")
+    key = guard("key").stdout.strip()
+    Path("r.md").write_text(Path("r.md").read_text("utf-8").replace("Stamp", "Note"), "utf-8")
+    answer = said("r.md", "--key", key, code=1)
+    assert "was changed afterwards" in answer
+    assert "the key that you named" not in answer
+
+
 def test_a_report_without_an_artifact_vouches_for_no_model(guard, said):
     seal()
     guard("report", "-o", "r.md")

@@ -77,8 +77,8 @@ def _on_the_best(
     sentences = [f"The best of {len(ranked)} candidates has {rules.metric} {number(best.score)}."]
     if corrected is None:
         sentences.append(
-            "Correcting that for picking the best needs every candidate's score on each of "
-            "several questions, which the logs do not give."
+            "That score is not corrected for picking the best. A correction needs logs that give "
+            "the score of each question, for two or more questions."
         )
     else:
         sentences.append(

@@ -106,6 +106,8 @@ def _refit_call(summary: StudySummary, look: Look) -> str | None:
     model, inputs, run = look.event.model, look.event.inputs, look.event.run
     if model and model.has_weights:  # A network is trained by the user's own loop.
         return None
+    if model is None and summary.rules.task == "freeform":  # A prompt has nothing to fit.
+        return None
     transform = ", transform=..." if inputs and inputs.preparation else ""
     if look.event.kind == "scored" and model and model.digest and inputs:
         return f"study.refit(model{transform})"

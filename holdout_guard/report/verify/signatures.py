@@ -72,9 +72,9 @@ def check_signature(saved: SavedReport, key: str | None, model: Path | None) -> 
     if not signature.unchanged:
         paragraphs.append(_ASK_FOR_ORIGINAL)
     key_matches = None if key is None else key == signature.key
-    if key_matches:
+    if key_matches and signature.unchanged:  # The right key does not vouch for an edited file.
         paragraphs.append("That is the key that you named.")
-    elif key is not None:
+    elif key_matches is False:
         paragraphs.append(
             "That is not the key that you named. Ask the author whether this fingerprint is theirs."
         )
