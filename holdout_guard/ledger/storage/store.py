@@ -43,9 +43,9 @@ class Ledger:
         self.database = Database.at(place)
         self.is_current = False
         """Whether it is known to have the newest format. Only a write upgrades it."""
-        self.unchecked: dict[tuple[str, type[ev.Event]], ev.LogRecord] = {}
-        """The last record of each study and kind that was committed through this object, until the
-        service has checked whether it changed the study's errors."""
+        self.unchecked: dict[tuple[str, int | None, type[ev.Event]], ev.LogRecord] = {}
+        """The last record of each study, run and kind that was committed through this object,
+        until the service has checked whether it changed the study's errors."""
         self._folded: dict[str | None, _Folded] = {}
         self._as_of: dict[int, Ledger] = {}
         """The object with the cached state for the last `read_as_of`, by that call's `seq`."""

@@ -57,7 +57,7 @@ def writing(ledger: Ledger, study: str | None, origin: Origin | None = None) -> 
         yield writer
         lines = writer.witness_lines()
     ledger.is_current = True
-    ledger.unchecked.update({(r.study, type(r.event)): r for r in writer.appended if r.study})
+    ledger.unchecked |= {(r.study, r.run, type(r.event)): r for r in writer.appended if r.study}
     if lines:
         witness.publish(ledger.place, lines)
 

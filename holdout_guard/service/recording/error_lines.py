@@ -5,7 +5,7 @@ fails in every clone for what it fails here. A study that never had an error get
 """
 
 from holdout_guard.ledger import events as ev
-from holdout_guard.ledger.history import History
+from holdout_guard.ledger.runs import ROWS_LEFT_OUT, RunBook, RunRecord, why_unranked
 from holdout_guard.ledger.storage import witness
 from holdout_guard.ledger.storage.store import Ledger, Reader
 from holdout_guard.ledger.storage.witness import outcomes
@@ -16,7 +16,7 @@ from holdout_guard.report.summary import StudySummary
 
 _NEVER_MATTER = (ev.RunStarted, ev.ParamsLogged, ev.StepLogged, ev.Noted, ev.FeaturesRead)
 _RANK_RUNS = (ev.CvRecorded, ev.RunEnded)
-"""These matter only once there are two looks to choose between."""
+"""These matter only if there are two looks to choose between, and the run can alter the choice."""
 
 
 def publish_errors(ledger: Ledger) -> None:
@@ -26,8 +26,7 @@ def publish_errors(ledger: Ledger) -> None:
     if not written:
         return
     with ledger.read() as reader:
-        history = reader.history()
-        due = {study for record in written for study in _studies_affected(history, record)}
+        due = {study for record in written for study in _studies_affected(reader, record)}
         lines = [_line_for(ledger, reader, study) for study in sorted(due)]
     for line in lines:
         _publish_if_news(ledger, line)
@@ -55,15 +54,51 @@ def _publish_if_news(ledger: Ledger, line: WitnessLine) -> None:
         witness.publish(ledger.place, [line])
 
 
-def _studies_affected(history: History, record: ev.LogRecord) -> list[str]:
+def _studies_affected(reader: Reader, record: ev.LogRecord) -> list[str]:
     """Return the studies whose errors a record may have changed: all that share its holdouts."""
-    if (seals := history.seals.get(record.study or "")) is None:
+    history = reader.history()
+    if record.study is None or record.study not in history.seals:
         return []
-    lineage = seals[-1].split.lineage
-    looks = sum(len(state.looks) for state in history.lineage(lineage))
-    if isinstance(record.event, _RANK_RUNS) and looks < 2:
+    if isinstance(record.event, _RANK_RUNS) and not _may_alter_choice(reader, record):
         return []
+    lineage = history.seals[record.study][-1].split.lineage
     return [name for name in history.studies if history.seals[name][-1].split.lineage == lineage]
+
+
+def _may_alter_choice(reader: Reader, record: ev.LogRecord) -> bool:
+    """Return whether a run's event bears on which of several looks cross-validation supports.
+
+    That is so if a look scored the run's model, or if the run may be the winner. Ranking all runs
+    after each one would make a search take quadratic time.
+    """
+    assert record.study is not None
+    history = reader.history()
+    sealed = history.seals[record.study][-1]
+    looks = [look.event for state in history.lineage(sealed.split.lineage) for look in state.looks]
+    if len(looks) < 2:
+        return False
+    book = reader.runs(record.study)
+    run = book.runs[record.run or 0]
+    models = {run.model, *(each.checkpoint for each in run.checkpoints)} - {None}
+    if any(look.run == run.id or look.model in models for look in looks):
+        return True
+    return bool(run.cv) and not _is_beaten(run, book, sealed)
+
+
+def _is_beaten(run: RunRecord, book: RunBook, sealed: ev.Sealed) -> bool:
+    """Return True if another run is certain to rank above this one."""
+    rules, features = sealed.rules, sealed.version.features
+    metric, present = rules.metric, None if features is None else frozenset(features)
+    if metric not in run.cv or not rules.direction_known or rules.sums_rows(metric):
+        return False
+    score = rules.oriented(run.cv[metric].mean)
+    return any(
+        other.started.split == sealed.split.id
+        and why_unranked(other, rules, metric, present) is None
+        and other.source_of(metric).flaw != ROWS_LEFT_OUT
+        and rules.oriented(other.cv[metric].mean) > score
+        for other in reversed(book.runs.values())
+    )
 
 
 def _is_news(line: WitnessLine, stated: list[WitnessLine]) -> bool:
