@@ -6,7 +6,7 @@ recorded look hands it out. Every rule about looks is applied behind the backend
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from msgspec import Struct
@@ -103,6 +103,17 @@ class ModelPredictions:
     """Set if a watched script scored probabilities alone, from which the labels were made."""
     digest: str | None = None
     """Stands for predictions that cannot be kept, such as those for only some of the rows."""
+    presumed: RowPredictions | None = None
+    """The predictions behind `digest`, if they are all there but their labels are not certain.
+
+    They serve to find an earlier look that showed them, and are never stored or scored.
+    """
+
+    def as_presumed(self) -> "ModelPredictions | None":
+        """Return the submission with its presumed predictions in place of the digest, or None."""
+        if self.presumed is None:
+            return None
+        return replace(self, predicted=self.presumed, digest=None, presumed=None)
 
     @property
     def own_metrics(self) -> dict[str, MetricFunction | CustomMetric]:

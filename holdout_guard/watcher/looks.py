@@ -97,22 +97,32 @@ class ObservedScore:
         If they cover only some of the holdout's rows, or cannot be encoded, a digest stands for
         them. The look then counts, but has no numbers.
         """
-        places = held.at(self.rows)
-        inside = np.flatnonzero(places >= 0)
-        order = inside[np.argsort(places[inside], kind="stable")]
+        order, ids = self._rows_in(held)
         of_labels = self._are_labels(rules)
         predictions = None
-        whole = np.array_equal(places[order], np.arange(len(held.row_ids)))
-        if whole and self.on_target and not self.placeholder:
+        if np.array_equal(ids, held.row_ids) and not self.placeholder:
             back = held.label_mapping(self.y_true[order], rules)
             with suppress(BadInput):
                 predictions = back and self._predictions(order, back, rules, of_labels)
-        if predictions:
-            return self._submission(RowPredictions(held.row_ids, predictions), of_labels)
-        ids = held.row_ids[places[order]]
+        predicted = RowPredictions(held.row_ids, predictions) if predictions else None
+        if predicted is not None and self.on_target:
+            return self._submission(predicted, of_labels)
+        return replace(self.as_digest(held, rules), presumed=predicted)
+
+    def as_digest(self, held: HoldoutRows, rules: ScoringRules) -> ModelPredictions:
+        """Return a submission in which a digest of the script's own values stands for them."""
+        order, ids = self._rows_in(held)
         shown = self.placeholder or row_fingerprints(self.shown[order]).tobytes()
         digest = parameters.digest(ids.tobytes(), shown)
-        return self._submission(RowPredictions(ids[:0], Predictions(ids[:0])), of_labels, digest)
+        nothing = RowPredictions(ids[:0], Predictions(ids[:0]))
+        return self._submission(nothing, self._are_labels(rules), digest)
+
+    def _rows_in(self, held: HoldoutRows) -> tuple[Positions, NDArray[np.int64]]:
+        """Return the positions and ids of the scored rows that the holdout has, in its order."""
+        places = held.at(self.rows)
+        inside = np.flatnonzero(places >= 0)
+        order = inside[np.argsort(places[inside], kind="stable")]
+        return order, held.row_ids[places[order]]
 
     def _submission(
         self, predicted: RowPredictions, of_labels: bool, digest: str | None = None
@@ -246,7 +256,15 @@ class LookCounter:
 
     def __init__(self, held: HoldoutRows, since: datetime) -> None:
         self._held, self._since = held, since
-        self._rules = held.view().rules
+        view = held.view()
+        self._rules = view.rules
+        without_numbers = (
+            look.event.query_digest
+            for look in view.state.looks
+            if look.event.kind == "observed" and look.submission is None
+        )
+        self._earlier_digests = {*without_numbers, *view.views.repeatable}
+        """The digests of earlier executions' looks whose predictions this ledger lacks."""
         self.on_other_scale = False
         """Whether the script scored a number on another scale than the study has it on."""
         self._openings: int | None = None
@@ -254,8 +272,13 @@ class LookCounter:
         self._seen: dict[Fitted, _ModelLooks] = {}
         self._digests: dict[str, _TakenLook] = {}
 
-    def count(self, held: HoldoutRows, scoring: ObservedScore) -> None:
-        """Record a score as a new look, unless it is part of one that this execution has taken."""
+    def count(
+        self, held: HoldoutRows, scoring: ObservedScore, unscored: Sequence[ObservedScore]
+    ) -> None:
+        """Record a score as a new look, unless it is part of one that was taken before.
+
+        `unscored` has the same model's predictions that were waiting for a metric.
+        """
         submission, output = scoring.submission(held, self._rules), scoring.output
         seen = self._seen.setdefault(output.fitted, _ModelLooks(time=scoring.time))
         if scoring.metric and not (self._rules.classes or submission.digest):
@@ -267,9 +290,10 @@ class LookCounter:
             if taken is None and seen.looks and subject not in seen.subjects:
                 taken = seen.looks[0]
         else:
-            taken = self._repeated(submission, output, seen) or self._completed(
-                submission, output, seen
-            )
+            taken = self._joined(submission, output, seen)
+            if not (taken or seen.looks) and (earlier := self._resumed(held, [*unscored, scoring])):
+                seen.looks.append(earlier)
+                taken = self._joined(submission, output, seen)
         taken = taken or self._new(submission, output, scoring.request)
         taken.open_to_labels &= submission.labels_implied
         if scoring.metric and scoring.metric not in taken.metrics:
@@ -330,6 +354,23 @@ class LookCounter:
                 won = _may_have_won(sign.fitted.model, validated)
                 chosen[look] = "validation" if won else sign.kind
         return chosen
+
+    def _resumed(self, held: HoldoutRows, scorings: Sequence[ObservedScore]) -> _TakenLook | None:
+        """Replay the earlier look that has only a digest of any of these predictions, if one has.
+
+        A script that scored by hand may since have been edited to call a metric.
+        """
+        for scoring in scorings if self._earlier_digests else ():
+            submission = scoring.as_digest(held, self._rules)
+            if submission.digest in self._earlier_digests:
+                return self._new(submission, scoring.output, scoring.request)
+        return None
+
+    def _joined(
+        self, submission: ModelPredictions, output: Output, seen: _ModelLooks
+    ) -> _TakenLook | None:
+        """Return this execution's look that the predictions repeat or complete, or None."""
+        return self._repeated(submission, output, seen) or self._completed(submission, output, seen)
 
     def _repeated(
         self, submission: ModelPredictions, output: Output, seen: _ModelLooks
@@ -411,7 +452,10 @@ class LookCounter:
             kept = self._held.predictions(look)
             kept = kept if submission.digest else kept and kept.on(submission.predicted.rows)
             predictions = kept.predictions if kept else None
-        taken = _TakenLook(seq, predictions, output.owners, open_to_labels=new, editable=editable)
+        is_open = new or predictions is None
+        taken = _TakenLook(
+            seq, predictions, output.owners, open_to_labels=is_open, editable=editable
+        )
         self._looks.append(taken)
         return taken
 

@@ -392,7 +392,7 @@ class Tables:
                     held.record_fit(trained.use, fitted.model, count)
             if held.id not in self.counters:
                 self.counters[held.id] = LookCounter(held, self._since)
-            self.counters[held.id].count(held, scoring)
+            self.counters[held.id].count(held, scoring, self._unseen.get((fitted, table), []))
         return bool(viewed)
 
     def _add(self, new: ScriptSplit, parent: ScriptSplit | None, *sources: Any) -> None:

@@ -274,3 +274,18 @@ def test_an_error_that_its_ledger_mends_ends_in_a_clone(move_to, guard):
     guard("check")
     move_to("ci")
     guard("check")
+
+
+@pytest.mark.parametrize("metric_first", [False, True])
+def test_two_clones_take_one_look_by_hand_and_by_a_metric(move_to, metric_first):
+    def script(*, with_metric):
+        with hg.watch("w"):
+            X_test, y_test = X[300:], y[300:]
+            predicted = tree().fit(X[:300], y[:300]).predict(X_test)
+            if with_metric:
+                accuracy_score(y_test, predicted)
+
+    script(with_metric=metric_first)
+    move_to("other")
+    script(with_metric=not metric_first)
+    assert "Test set viewed at least once" in hg.load().test.stamp

@@ -447,3 +447,42 @@ def test_assigning_to_a_parameter_makes_another_model(setting, expected):
             setattr(model, setting, value)
             assert model.score(X_test, y_test) == 1
     assert hg.load().test.looks == expected
+
+
+def score_a_slice(way, depth=3, **options):
+    with hg.watch("w", **options):
+        X_test, y_test = X[300:], y[300:]
+        model = tree(depth).fit(X[:300], y[:300])
+        if "probabilities" in way:
+            model.predict_proba(X_test)
+        if way == "score":
+            return model.score(X_test, y_test)
+        predicted = model.predict(X_test)
+        return (
+            accuracy_score(y_test, predicted) if "metric" in way else np.mean(predicted == y_test)
+        )
+
+
+@pytest.mark.parametrize("options", [{}, {"max_looks": 1}], ids=["observed", "enforced"])
+@pytest.mark.parametrize(
+    "ways",
+    [
+        ("hand", "metric", "hand", "metric"),
+        ("metric", "hand"),
+        ("hand", "score"),
+        ("probabilities, metric", "probabilities, hand"),
+        ("probabilities, hand", "probabilities, metric", "hand"),
+    ],
+    ids=" then ".join,
+)
+def test_the_same_predictions_are_one_look_by_hand_and_by_a_metric(ways, options):
+    (accuracy,) = {score_a_slice(way, **options) for way in ways}
+    assert hg.load().test.looks == 1
+    assert hg.load().test.results[0].score == pytest.approx(accuracy)
+
+
+@pytest.mark.parametrize("ways", [("hand", "metric"), ("metric", "hand")], ids=" then ".join)
+def test_other_predictions_are_another_look_by_hand_and_by_a_metric(ways):
+    score_a_slice(ways[0], depth=1)
+    score_a_slice(ways[1], depth=5)
+    assert hg.load().test.looks == 2

@@ -47,6 +47,10 @@ def query_digest(view: HoldoutView, request: LookRequest, scale: float) -> str:
         query for query, look in elsewhere.items() if look.seq not in request.distinct_from
     ]
     used = _used_digests(view) | elsewhere.keys() - repeatable
+    if repeatable and (presumed := submission.as_presumed()):
+        as_scored = _predictions_digest(_standard_form(view, presumed), scale, used, repeatable)
+        if as_scored in repeatable:
+            return as_scored
     if repeatable:
         # Releases 0.1.0 and 0.2.0 took the rows in their stored order, and named every metric.
         as_released = _predictions_digest(submission, scale, used, repeatable)

@@ -41,7 +41,11 @@ class ReplayFinder:
             looks.sort(key=lambda look: look.event.model != submission.model)
         if submission.digest:  # The predictions could not be kept, so their digest stands in.
             chain = query_digests.digest_chain(self.view, submission, self.scale)
-            return _first(look for look in looks if look.event.query_digest in chain)
+            same = _first(look for look in looks if look.event.query_digest in chain)
+            if same or (presumed := submission.as_presumed()) is None:
+                return same
+            as_if_scored = replace(request, submission=presumed)
+            return self.repeated_look(as_if_scored) or self.partly_observed_look(as_if_scored)
         checksum = query_digests.checksum_of(submission.predicted)
         same = _first(look for look in looks if self._showed(look, submission, checksum))
         return same or _first(look for look in looks if self._had_weights(look, submission))
