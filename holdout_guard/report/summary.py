@@ -207,7 +207,7 @@ class StudySummary:
             return None
         candidates = [each for each in self.scored if self._of_this_split(each)]
         candidates = [each for each in candidates if not self.withdrawn(each.look)] or candidates
-        candidates = self._without_beaten_queries(candidates)
+        candidates = self._without_beaten_queries(self._without_outdated_weights(candidates))
         if not candidates:
             return None
         leading, basis = self._leading(candidates)
@@ -226,6 +226,21 @@ class StudySummary:
             not r.repeat and r.event.look in seqs and r.seq > least_viewed.look.seq for r in refits
         )
         return Estimate(**vars(least_viewed), basis=basis, refitted=refitted)
+
+    def _without_outdated_weights(self, candidates: list[ScoredLook]) -> list[ScoredLook]:
+        """Drop the looks of each watched network whose last evaluated weights have no score.
+
+        An earlier epoch's score says nothing of the weights that the script ended with.
+        """
+        passes = (look for _, look in self.looks if _is_of_watched_network(look))
+        in_order = sorted(passes, key=lambda look: max(look.seq, look.last_replay))
+        last = {look.event.model: look.seq for look in in_order}
+        scored = {each.look.seq for each in self.scored}
+        return [
+            each
+            for each in candidates
+            if not _is_of_watched_network(each.look) or last[each.look.event.model] in scored
+        ]
 
     def _without_beaten_queries(self, candidates: list[ScoredLook]) -> list[ScoredLook]:
         """Drop the ladder queries that cannot be the estimate.
@@ -478,6 +493,12 @@ def only_observed(looks: list[Look]) -> bool:
     """
     kinds = {look.event.kind for look in looks} - {"declared"}
     return bool(kinds) and kinds <= {"observed", "imported"}
+
+
+def _is_of_watched_network(look: Look) -> bool:
+    """Return True for a watched look at a network. Other known models have their inputs stored."""
+    event = look.event
+    return event.kind == "observed" and event.model is not None and event.inputs is None
 
 
 def _last_use(look: Look) -> int:

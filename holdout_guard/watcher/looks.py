@@ -222,6 +222,8 @@ class _TakenLook:
     """Whether only probabilities were scored so far, so that the next labels join this look."""
     editable: bool
     """Whether it is an observed look, to which further predictions may be added."""
+    digest: str | None = None
+    """The digest that it was taken with in place of predictions, if any."""
     metrics: list[str] = field(default_factory=list)
     """The names of the metrics that the script computed."""
     first_probability: float = field(init=False)
@@ -271,6 +273,8 @@ class LookCounter:
         self._looks: list[_TakenLook] = []
         self._seen: dict[Fitted, _ModelLooks] = {}
         self._digests: dict[str, _TakenLook] = {}
+        self._last_pass: _TakenLook | None = None
+        """The look of the network's weights that last went over the holdout."""
 
     def count(
         self, held: HoldoutRows, scoring: ObservedScore, unscored: Sequence[ObservedScore]
@@ -294,7 +298,12 @@ class LookCounter:
             if not (taken or seen.looks) and (earlier := self._resumed(held, [*unscored, scoring])):
                 seen.looks.append(earlier)
                 taken = self._joined(submission, output, seen)
+        is_known = taken is not None
         taken = taken or self._new(submission, output, scoring.request)
+        if scoring.placeholder and not scoring.unseen:
+            if is_known and taken is not self._last_pass and taken.digest == submission.digest:
+                self._replay(taken, replace(scoring.request, submission=submission))
+            self._last_pass = taken
         taken.open_to_labels &= submission.labels_implied
         if scoring.metric and scoring.metric not in taken.metrics:
             taken.metrics.append(scoring.metric)
@@ -442,22 +451,32 @@ class LookCounter:
         last, self._openings = looks[-1] if looks else None, self._held.openings
         if last and last.seq not in others and self._just_opened(last):
             # The first score of rows that `open` handed out is part of that look.
-            seq, new, editable = last.seq, True, False
+            seq, new, editable, digest = last.seq, True, False, None
             predictions = None if submission.digest else submission.predicted.predictions
         else:
             request = replace(request, submission=submission, distinct_from=others)
             look = self._held.look(request)
-            seq, new = look.seq, not look.replay
+            seq, new, digest = look.seq, not look.replay, submission.digest
             editable = look.view.state.look(seq).event.kind == "observed"
             kept = self._held.predictions(look)
             kept = kept if submission.digest else kept and kept.on(submission.predicted.rows)
             predictions = kept.predictions if kept else None
         is_open = new or predictions is None
         taken = _TakenLook(
-            seq, predictions, output.owners, open_to_labels=is_open, editable=editable
+            seq,
+            predictions,
+            output.owners,
+            open_to_labels=is_open,
+            editable=editable,
+            digest=digest,
         )
         self._looks.append(taken)
         return taken
+
+    def _replay(self, taken: _TakenLook, request: LookRequest) -> None:
+        """Record that the script went back to earlier weights, so that the report is about them."""
+        others = {each.look for each in self._looks if each is not taken}
+        self._held.look(replace(request, distinct_from=others))
 
     def _just_opened(self, look: Look) -> bool:
         """Return whether a look is an `open` during this watch that has no score yet."""

@@ -2,8 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from holdout_guard.watcher.set_names import SetNames
 from holdout_guard.watcher.tables import Found, Tables
 from holdout_guard.watcher.variables import numbers_in, roles_of
 
-_MOST_RECENT = 8
+_MOST_RECENT, _MOST_TRACEABLE, _MOST_OUTPUT_CELLS = 8, 1024, 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +47,37 @@ class NetworkPass:
         """Whether the script's names or its call say that the rows are the test set."""
         return self.seen.used_for == "test" or roles_of(self.names) == {"test"}
 
+    def gave(self, shown: NDArray[Any]) -> bool:
+        """Return whether these are its output, or the probabilities or classes that it implies."""
+        if self.seen.predicted is None or shown.dtype.kind not in "biuf":
+            return False
+        if shown.ndim == 2 and shown.shape[1] == 1:
+            shown = shown[:, 0]
+        return any(
+            each.shape == shown.shape and np.allclose(each, shown, rtol=1e-4, atol=1e-6)
+            for each in self._usual_forms()
+        )
+
     def may_have_given(self, shown: NDArray[Any]) -> bool:
         """Return whether these predictions derive from its output, or that was not seen."""
-        predicted = self.seen.predicted
-        return predicted is None or Output(self.fitted, "other", predicted).gave(
-            shown, None, exactly=False
-        )
+        if self.seen.predicted is None:
+            return True
+        outputs = (Output(self.fitted, "other", each) for each in self._usual_forms())
+        return any(each.gave(shown, None, exactly=False) for each in outputs)
+
+    def _usual_forms(self) -> Iterator[NDArray[Any]]:
+        """Yield the output, and what scripts commonly make of it before they score it."""
+        output = self.seen.predicted.astype(np.float64)
+        if output.ndim == 1 or output.shape[1] == 1:
+            output = output.ravel()
+            are_probabilities = ((output >= 0) & (output <= 1)).all()
+            yield from (output, output > (0.5 if are_probabilities else 0))
+            yield 1 / (1 + np.exp(-output))
+            return
+        yield from (output.argmax(axis=1), output, output[:, -1])
+        odds = np.exp(output - output.max(axis=1, keepdims=True))
+        softmax = odds / odds.sum(axis=1, keepdims=True)
+        yield from (softmax, softmax[:, -1])
 
 
 class Networks:
@@ -78,6 +104,10 @@ class Networks:
         """For the key of each set whose rows no table has, its latest pass."""
         self._layer_time = 0
         """The number of the last call in which a layer went on with the latest pass."""
+        self._traceable: deque[NetworkPass] = deque()
+        """The passes over a table's rows whose outputs are kept, for metrics that come later."""
+        self._text_passes: dict[Hashable, tuple[obs.NetworkEvaluation, set[str]]] = {}
+        """For the key of each loader's rows that may have text labels, a pass and their names."""
         self.folds = DrawnFolds()
         self.recent: deque[NetworkPass] = deque(maxlen=_MOST_RECENT)
 
@@ -130,6 +160,8 @@ class Networks:
         if seen.is_under_way and not self._counts_if_left_early(new):
             return
         self.recent.append(new)
+        if found and seen.predicted is not None:
+            self._keep_traceable(new)
         if seen.is_under_way:
             self._under_way = new
         elif is_look or found:
@@ -165,12 +197,37 @@ class Networks:
     def source_of(self, shown: NDArray[Any]) -> NetworkPass | None:
         """Return the pass that a metric's predictions come from, or None.
 
-        Of the passes over as many rows, it is the last that may have given them, or else the last.
+        Of the passes over as many rows, it is the last that gave them, or else the last that may
+        have given them, or else the last.
         """
-        passes = [each for each in reversed(self.recent) if each.seen.rows.count == len(shown)]
-        return next(
-            (each for each in passes if each.may_have_given(shown)), passes[0] if passes else None
+        known = sorted({*self.recent, *self._traceable}, key=lambda each: -each.time)
+        passes = [each for each in known if each.seen.rows.count == len(shown)]
+        likeliest_first = chain(
+            (each for each in passes if each.gave(shown)),
+            (each for each in passes if each.may_have_given(shown)),
+            passes,
         )
+        return next(likeliest_first, None)
+
+    def passed_over_text(self, seen: obs.NetworkEvaluation, call: Call) -> None:
+        """Remember a pass that is not counted, although its rows' strings may be labels."""
+        rows = seen.rows
+        names = {*self._names.of(call.script_frames, rows.objects, Sample.of(None)), *rows.names}
+        if not rows.were_trained_on and roles_of(names) != {"training"}:
+            self._text_passes[rows.key] = seen, names
+
+    def uncounted_text_rows(self, *, has_trained: bool) -> list[tuple[int, set[str]]]:
+        """Return the size and names of each loader that may have had text labels, and no look.
+
+        Feature extraction is left out, and so are rows whose predictions a metric seems to have
+        scored, since a test set of their size has looks.
+        """
+        counted = {each.rows for each in self._tables.sets.by_key.values() if each.is_recorded}
+        return [
+            (seen.rows.count, names)
+            for seen, names in self._text_passes.values()
+            if (self._was_trained(seen) or not has_trained) and seen.rows.count not in counted
+        ]
 
     def selected(self, key: Hashable) -> None:
         """Record that the scores on the rows with this key chose a checkpoint."""
@@ -224,6 +281,14 @@ class Networks:
     def followed_last_training(self, done: NetworkPass) -> bool:
         """Return whether no network was trained after this pass."""
         return done.time > max(self._trained_at.values(), default=0)
+
+    def _keep_traceable(self, done: NetworkPass) -> None:
+        """Keep a pass with its output, and forget the oldest ones that there is no room for."""
+        kept = self._traceable
+        kept.append(done)
+        cells = sum(each.seen.predicted.size for each in kept)
+        while cells > _MOST_OUTPUT_CELLS or len(kept) > _MOST_TRACEABLE:
+            cells -= kept.popleft().seen.predicted.size
 
     def _is_later_layer(self, new: NetworkPass) -> bool:
         """Return whether a forward call goes on from a trained network's, as `head(body(X))` does.

@@ -196,9 +196,16 @@ class NetworkEvaluation:
     numbers_before: frozenset[float] | None = None
     """The numbers in the script's variables when it began, if they may have changed since."""
     predicted: Any = None
-    """The network's output as an array, if one call gave it for all rows."""
+    """The network's output as an array, if it was seen for all rows."""
     is_under_way: bool = False
     """Whether it has only begun. If the script does not leave it early, it is reported again."""
+
+
+@dataclass(frozen=True, eq=False)
+class TextPass:
+    """A network went over rows that came with strings, which may be their labels or their ids."""
+
+    evaluation: NetworkEvaluation
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,6 +225,7 @@ Observation = (
     | Fold
     | Training
     | NetworkEvaluation
+    | TextPass
     | Checkpoint
     | CheckpointChoice
     | Fit

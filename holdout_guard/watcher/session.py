@@ -21,7 +21,7 @@ from holdout_guard.errors import (
 from holdout_guard.integrations.registry import watch_adapters
 from holdout_guard.ledger import policy as policies
 from holdout_guard.ledger.storage.location import Location, Place, locate
-from holdout_guard.text import as_argument, printable
+from holdout_guard.text import as_argument, counted, printable
 from holdout_guard.watcher.harnesses import HarnessRuns
 from holdout_guard.watcher.patches import Call, Patches, listeners
 
@@ -267,6 +267,12 @@ def _reading_lines(tracker: "ScriptTracker") -> list[str]:
             "report's score differs from the script's. To report the script's scale, transform "
             "the target before the split. That takes another look."
         )
+    lines += [
+        f"A network went over a DataLoader of {counted(rows, 'row')} that came with strings, which "
+        "were taken for ids. If they are labels, those looks are missing from the count. Record "
+        "them with guard declare."
+        for rows in tracker.text_rows
+    ]
     sets = tracker.sets.by_key.values()
     others = [each.listed() for each in sets if not each.is_recorded]
     if not tracker.outcome.doubt and (others or any(each.role != "test" for each in sets)):

@@ -68,6 +68,8 @@ class ScriptTracker:
         self.outcome = ev.WatchEnded()
         self.found_excess_late = False
         """Whether looks that were recognised only at the end exceed the policy."""
+        self.text_rows: list[int] = []
+        """The size of each loader that was not counted, although its strings may be labels."""
         self._has_trained = False
         self._last_fit_was_a_fold = False
         self._has_study = False
@@ -112,6 +114,8 @@ class ScriptTracker:
                     self._networks.trained(seen, self._time)
                 case obs.NetworkEvaluation():
                     self._networks.evaluated(seen, call, self._time)
+                case obs.TextPass():
+                    self._networks.passed_over_text(seen.evaluation, call)
                 case obs.Checkpoint():
                     self._networks.checkpointed(call)
                 case obs.CheckpointChoice():
@@ -144,10 +148,16 @@ class ScriptTracker:
         self.tables.finish(with_unviewed=tests is not None and not self.ledger.has_unlisted)
         # Cross-validation says nothing of what became of a model that was fitted beside it.
         saw_score = self.sets.by_key or self._last_fit_was_a_fold
+        texts = self._networks.uncounted_text_rows(has_trained=self._has_trained)
+        self.text_rows = [] if is_sealed else [rows for rows, _ in texts]
+        may_have_missed_test = any(
+            not tests or "test" in roles_of(names) or self.sets.requested in names
+            for _, names in texts
+        )
         if tests is None:
             listed = tuple(each.listed() for each in self.sets.by_key.values())
             self.outcome = ev.WatchEnded("test-set-unknown", listed)
-        elif self._has_trained and not saw_score and not is_sealed:
+        elif not is_sealed and (may_have_missed_test or (self._has_trained and not saw_score)):
             self.outcome = ev.WatchEnded("no-score-seen")
         self.ledger.record_outcome(self.outcome, tests[0].listed() if tests else None)
 

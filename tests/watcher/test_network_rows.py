@@ -1,11 +1,12 @@
 """Which of a network's passes are looks: not training rows or folds, but also parts of a set."""
 
+import copy
 import os
 
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, roc_auc_score
 from sklearn.model_selection import KFold, train_test_split
 
 import holdout_guard as hg
@@ -333,3 +334,77 @@ def test_two_networks_that_predict_before_either_is_scored_take_two_looks():
         for each in predicted:
             accuracy_score(y_test, each)
     assert outcome() == (2, {"test-reused"})
+
+
+def outputs_of(net, batches):
+    with torch.no_grad():
+        return torch.cat([net(X) for X, _ in batches])
+
+
+def split_into_loaders():
+    X, y = rows(400, 0)
+    X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
+    return loader(X_train[:16], y_train[:16]), loader(X_test, y_test), y_test
+
+
+@pytest.mark.parametrize("epochs", [2, 12])
+@pytest.mark.parametrize("form", ["classes", "probabilities"])
+def test_passes_that_are_scored_only_afterwards_take_one_look_each(epochs, form):
+    with hg.watch("w"):
+        net, outputs = network(), []
+        batches, test_loader, y_test = split_into_loaders()
+        for _ in range(epochs):
+            train(net, batches)
+            outputs.append(outputs_of(net, test_loader))
+        if form == "classes":
+            scores = [accuracy_score(y_test, each.argmax(1)) for each in outputs]
+        else:
+            scores = [roc_auc_score(y_test, each.softmax(1)[:, 1]) for each in outputs]
+    test = hg.load().test
+    assert test.looks == epochs
+    assert {round(each.score, 6) for each in test.results} == {round(each, 6) for each in scores}
+
+
+@pytest.mark.parametrize("goes_back", [False, True])
+def test_an_early_epoch_is_the_estimate_only_if_the_script_went_back_to_it(goes_back):
+    for _ in range(2):
+        with hg.watch("w"):
+            net = network()
+            batches, test_loader, y_test = split_into_loaders()
+            train(net, batches)
+            early = copy.deepcopy(net)
+            accuracy = accuracy_score(y_test, outputs_of(net, test_loader).argmax(1))
+            for _ in range(2):
+                train(net, batches)
+                evaluate(net, test_loader)
+            if goes_back:
+                evaluate(early, test_loader)
+        estimate = hg.load().report().to_dict()["estimate"]
+        assert hg.load().test.looks == 3
+        assert (estimate and estimate["score"]) == (pytest.approx(accuracy) if goes_back else None)
+
+
+def pass_over_strings(strings, *, trains=True):
+    X = torch.tensor(rows(40, 1)[0])
+    with hg.watch("w"):
+        net, test_loader = network(), DataLoader(list(zip(X, strings, strict=True)), 16)
+        if trains:
+            train(net, loader(*rows(64, 0)))
+        outputs_of(net, test_loader)
+
+
+def test_the_names_of_classes_are_labels():
+    pass_over_strings(["cat", "dog"] * 20)
+    assert outcome() == (1, set())
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_strings_that_may_be_labels_are_admitted_and_fail_the_check(guard, capsys, trains):
+    pass_over_strings([f"a photo of {count} cats" for count in range(40)], trains=trains)
+    assert "DataLoader of 40 rows that came with strings" in capsys.readouterr().err
+    assert "FAIL warning no-score-seen" in guard("check", code=1).output
+
+
+def test_file_names_raise_no_doubt(capsys):
+    pass_over_strings([f"{count}.jpg" for count in range(40)], trains=False)
+    assert "strings" not in capsys.readouterr().err

@@ -10,9 +10,9 @@ def doubt_message(outcome: WatchEnded) -> str:
     """Say why the last watch could not count, and what to do about it."""
     if outcome.doubt == "no-score-seen":
         return (
-            "A watched script trained a model, and no score on held-out rows was seen, so the "
-            "count may be too low. Score with a call that the watch follows, such as model.score() "
-            "or a metric of sklearn.metrics, or seal the data."
+            "A watched script trained or ran a model, and no score on its test rows was seen, so "
+            "the count may be too low. Score with a call that the watch follows, such as "
+            "model.score() or a metric of sklearn.metrics, or seal the data."
         )
     if outcome.sets and all(each.for_validation for each in outcome.sets):
         return (

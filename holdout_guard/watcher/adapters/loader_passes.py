@@ -1,5 +1,6 @@
 """Works out from its batches which rows a pass over a PyTorch `DataLoader` had."""
 
+import re
 import sys
 from collections.abc import Hashable, Mapping, Sized
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ _MOST_CELLS = 2**24
 """How many values of a table's features are kept, to find its rows in a split."""
 _NOT_LABELS = ("attention_mask", "token_type_ids", "position_ids", "id", "idx", "index")
 """The keys of a batch that only go with its features."""
+_FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,4}$")
 
 
 @dataclass(eq=False)
@@ -82,11 +84,42 @@ class Pass:
     _X: list[Any] = field(default_factory=list)
     _y: list[Any] = field(default_factory=list)
     _fault: Exception | None = None
+    _outputs: dict[int, Any] = field(default_factory=dict)
+    """For each batch's number, the output of the last module that the script called on it."""
+    _output_cells: int = 0
+    _texts: dict[int, set[str]] = field(default_factory=dict)
+    """The distinct strings of each field beside the features, by the field's position."""
+    _text_rows: int = 0
 
     @property
     def may_be_look(self) -> bool:
         """Whether its batches have labels, and its rows have not been trained on."""
         return self.is_labelled and not self.source.is_trained_on
+
+    @property
+    def may_have_text_labels(self) -> bool:
+        """Whether its batches have no labels but strings, which could be labels as well as ids."""
+        has_text = any(not all(map(_FILE_NAME.search, each)) for each in self._texts.values())
+        return has_text and not self.is_labelled and not self.source.is_trained_on
+
+    def add_output(self, result: Any) -> None:
+        """Keep a module's output for this batch, by which a later metric's pass is recognised."""
+        try:
+            if isinstance(result, Mapping):
+                result = result.get("logits")
+            elif isinstance(result, tuple) and result:
+                result = result[0]
+            has_room = self._output_cells <= networks.MOST_PREDICTIONS
+            if has_room and (output := networks.predictions_in(result)) is not None:
+                self._outputs[self.batches] = output
+                self._output_cells += output.size
+        except Exception:  # Some tensors cannot be read, such as those within `torch.vmap`.
+            self._outputs.clear()
+
+    def predicted(self) -> Any:
+        """Return the outputs for all rows as one array, or None if some were not seen."""
+        count = self.source.rows.count if self.source.rows else 0
+        return _joined(list(self._outputs.values()), count)
 
     def add(self, batch: Any) -> None:
         """Take note of a batch. A fault is kept for `rows`, where the watch can handle it."""
@@ -107,6 +140,8 @@ class Pass:
         # The features come first, unless a key says which field has the labels.
         labels = [y] if y is not None and len(fields) > 1 else fields[1:]
         self.is_labelled = any(each is not None and not _is_text(each) for each in labels)
+        if not self.is_labelled and not self.source.is_trained_on:
+            self._add_texts(labels)
         tensors = [each for each in fields if hasattr(each, "numel") and each.ndim and len(each)]
         X = max(tensors, key=lambda each: each.numel(), default=None)
         self.batch_rows = 1 if X is None else len(X)
@@ -126,6 +161,17 @@ class Pass:
         if y is not None and hasattr(y, "numel") and y.ndim in (1, 2) and y[0].numel() < 100:
             self._y.append(networks.as_array(y).copy())
 
+    def _add_texts(self, fields: list[Any]) -> None:
+        """Take strings for labels if each stands for two rows or more on average, as no id does."""
+        texts = {place: each for place, each in enumerate(fields) if _is_text(each)}
+        if texts and self._text_rows < networks.MOST_ROWS_HASHED:
+            self._text_rows += max(map(len, texts.values()))
+            for place, each in texts.items():
+                self._texts.setdefault(place, set()).update(map(str, each))
+        self.is_labelled = any(
+            1 < len(each) <= self._text_rows / 2 for each in self._texts.values()
+        )
+
     def rows(self, *objects: Any) -> obs.Rows:
         """Return the rows of this pass. `objects` are further ones by which the script has them."""
         if self._fault:
@@ -133,7 +179,8 @@ class Pass:
         source = self.source
         if source.rows is None:
             key = self._key or id(source.dataset)
-            source.rows = obs.Rows(key, self._count, self._joined(self._X), self._joined(self._y))
+            X, y = _joined(self._X, self._count), _joined(self._y, self._count)
+            source.rows = obs.Rows(key, self._count, X, y)
         trained = self.trained_before
         were_trained_on = trained is not None and trained.includes(source, source.rows.count)
         return replace(self._named(source.rows, objects), were_trained_on=were_trained_on)
@@ -152,8 +199,9 @@ class Pass:
             known, objects=objects, names=names, is_loosely_test=is_loose, source_key=source.key
         )
 
-    def _joined(self, batches: list[Any]) -> Any:
-        """Return the batches as one array, or None if they are not all there or differ in width."""
-        if sum(map(len, batches)) != self._count or len({b.shape[1:] for b in batches}) != 1:
-            return None
-        return sys.modules["numpy"].concatenate(batches)
+
+def _joined(batches: list[Any], rows: int) -> Any:
+    """Return the batches as one array, or None if they are not all there or differ in width."""
+    if sum(map(len, batches)) != rows or len({b.shape[1:] for b in batches}) != 1:
+        return None
+    return sys.modules["numpy"].concatenate(batches)

@@ -12,7 +12,9 @@ from holdout_guard.watcher import observations as obs
 from holdout_guard.watcher.patches import Call, Patches, Reader, dispatch
 
 _WEIGHTS_SAMPLED, _COLUMNS_SAMPLED = 4096, 64
-_LEAST_DISTINCT, _MOST_PREDICTIONS = 0.9, 2**22
+_LEAST_DISTINCT = 0.9
+MOST_PREDICTIONS = 2**22
+"""How many values of one evaluation's output are kept."""
 MOST_ROWS_HASHED = 2**18
 """How many training rows are remembered, to know them when they are scored."""
 
@@ -89,7 +91,7 @@ def as_array(tensor: Any) -> Any:
 
 def predictions_in(result: Any) -> Any:
     """Return a copy of a network's output as an array, or None unless it is a vector or a table."""
-    is_table = getattr(result, "ndim", 0) in (1, 2) and math.prod(result.shape) <= _MOST_PREDICTIONS
+    is_table = getattr(result, "ndim", 0) in (1, 2) and math.prod(result.shape) <= MOST_PREDICTIONS
     return as_array(result).copy() if is_table else None
 
 

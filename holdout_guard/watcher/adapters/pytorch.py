@@ -112,6 +112,8 @@ class Loops(threading.local):
         self._called.add(module)
         if current := self._current():
             self._note_call(current, module)
+            if current.may_be_look and not (module.training and torch.is_grad_enabled()):
+                current.add_output(result)
         X = args[0] if args else None
         if isinstance(X, torch.Tensor) and not X.is_nested and X.ndim > 1:
             in_batch = current and (
@@ -162,6 +164,8 @@ class Loops(threading.local):
             networks.announce("step", lambda _: self._training_by_hand(done))
         if done.modules and done.may_be_look:
             self._report("evaluation", lambda _: _evaluation(done))
+        elif done.modules and done.may_have_text_labels:
+            self._report("evaluation", lambda _: [_text_pass(done)])
 
     def _training_by_hand(self, done: Pass) -> Iterator[obs.Observation]:
         """Describe the modules whose weights changed during a pass with no optimizer step."""
@@ -219,7 +223,7 @@ def _note_first_weights(current: Pass, module: Any, _: Call) -> list[obs.Observa
     return []
 
 
-def _evaluation(done: Pass, *, is_under_way: bool = False) -> Iterator[obs.Observation]:
+def _evaluation(done: Pass, *, is_under_way: bool = False) -> Iterator[obs.NetworkEvaluation]:
     modules = list(done.modules.values())
     parts = [network_of(each).architecture for each in modules] if len(modules) > 1 else []
     yield obs.NetworkEvaluation(
@@ -227,8 +231,13 @@ def _evaluation(done: Pass, *, is_under_way: bool = False) -> Iterator[obs.Obser
         done.expected_rows() if is_under_way else done.rows(),
         numbers_before=done.numbers_before,
         parts=parts,
+        predicted=None if is_under_way else done.predicted(),
         is_under_way=is_under_way,
     )
+
+
+def _text_pass(done: Pass) -> obs.TextPass:
+    return obs.TextPass(next(_evaluation(done)))
 
 
 def _patch(patches: Patches, torch: ModuleType) -> None:
