@@ -66,7 +66,8 @@ def watch(
     By default the script is only observed. If you set a limit, or its rows belong to a study that
     has one, the script is stopped before a look that would exceed it.
 
-    Exits with the script's own code, or with 1 if a limit stopped the script.
+    Exits with the script's own code, or with 1 if a limit stopped the script. If there is a limit
+    and --test names no set that was scored, a script that succeeds gives 2.
     """
     own_process = _is_the_process(context)
     with _imports_kept_for_good() if own_process else nullcontext():
@@ -94,7 +95,8 @@ def watch(
             code = _report_failure(
                 error, stopped=session.STOPPED in getattr(error, "__notes__", ())
             )
-    context.exit(code)
+        if code:  # Leaving from within the watch keeps it from raising an error of its own.
+            context.exit(code)
 
 
 @contextmanager

@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from holdout_guard.errors import (
+    Argument,
+    BadInput,
     GuardError,
     GuardWarning,
     HoldoutSpent,
@@ -70,7 +72,8 @@ def watch(
 
     Raises:
         HoldoutSpent: A call in the block would exceed the policy.
-        BadInput: An argument cannot be used.
+        BadInput: An argument cannot be used. It is also raised when the block ends, if there is a
+            policy and `test` named no set that was scored, since nothing was then limited.
 
     Examples:
         >>> from sklearn.datasets import load_wine
@@ -92,6 +95,7 @@ def watch(
         outer.place if outer and ledger is None else locate(ledger),
         (outer.test if outer else None) if test is None else checked_text("test", test),
     )
+    clean_exit = None
     try:
         with Patches() as patches, current.harness_runs.counting():
             if not outer:
@@ -100,12 +104,19 @@ def watch(
             listeners.append(current)
             try:
                 yield
+            except SystemExit as error:
+                if error.code not in (0, None):
+                    raise
+                clean_exit = error
             finally:
                 _open.remove(current)
                 with suppress(ValueError):
                     listeners.remove(current)
     finally:
         current.close()
+    current.check_enforced()
+    if clean_exit:
+        raise clean_exit
 
 
 class _Watch:
@@ -166,6 +177,23 @@ class _Watch:
                 f"nothing was counted. That does not show that there was no look. {_RECIPE}"
             )
         _print_lines(lines)
+
+    def check_enforced(self) -> None:
+        """Raise `BadInput` if a policy could not be enforced, because `test` named no set."""
+        tracker = self._tracker
+        sets = list(tracker.sets.by_key.values()) if tracker else []
+        has_policy = self.request.given or bool(tracker and sets and tracker.ledger.enforcing)
+        # A sealed study, a harness and an inner watch each enforce the policy without that name.
+        needs_name = not (
+            self.deferred or self.harness_runs.lines or (tracker and tracker.ledger.has_sealed)
+        )
+        is_unmatched = self.test and not any(self.test in each.names for each in sets)
+        if has_policy and needs_name and is_unmatched:
+            raise BadInput(
+                "The limit on looks was not enforced, because ",
+                Argument("test", self.test),
+                " names no set that the script scored. Correct the name, and watch again.",
+            )
 
     @contextmanager
     def _catching_faults(self, call: Call | None) -> Iterator[None]:

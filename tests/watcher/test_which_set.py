@@ -321,3 +321,28 @@ def test_cross_validation_does_not_stand_for_the_score_of_a_model_fitted_beside_
                     tree().fit(A.iloc[fit], a.iloc[fit]).score(A.iloc[held], a.iloc[held])
             tree().fit(A, a)
     assert "FAIL warning no-score-seen" in guard("check", code=1).output
+
+
+SCORES_TWICE = """
+from sklearn.model_selection import train_test_split
+from tests.cases import people, tree
+frame = people()
+X_train, X_test, y_train, y_test = train_test_split(frame[["a", "b"]], frame.y, random_state=0)
+for depth in (1, 3):
+    tree(depth).fit(X_train, y_train).score(X_test, y_test)
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [("", 2), ("raise SystemExit(0)", 2), ("raise SystemExit(7)", 7), ("1 / 0", 1)],
+)
+def test_a_limit_that_a_misspelt_name_left_unenforced_fails_the_watch(guard, project, ending, code):
+    (project / "train.py").write_text(SCORES_TWICE + ending)
+    result = guard("watch", "--test", "X_tset", "--max-looks", 1, "train.py", code=code)
+    assert ('not enforced, because --test "X_tset"' in result.stderr) == (code == 2)
+
+
+def test_a_misspelt_name_without_a_limit_leaves_the_exit_code_alone(guard, project):
+    (project / "train.py").write_text(SCORES_TWICE + "raise SystemExit(0)")
+    assert 'You named "X_tset"' in guard("watch", "--test", "X_tset", "train.py").stderr
