@@ -56,8 +56,8 @@ class RemoteBackend(Backend):
     ) -> None:
         self._seal_number, sealed = numbered_seal
         if_seal_is_lost = (
-            f'The server at {connection.url} no longer has this seal of "{name}". Load the '
-            "study again."
+            f'The server at {connection.url} no longer has the study "{name}" as you loaded '
+            "it. Load the study again."
         )
         super().__init__(PinnedSeal(name, sealed, if_seal_is_lost), connection.url)
         self._connection, self._function = connection, function
@@ -182,7 +182,10 @@ class RemoteBackend(Backend):
         if isinstance(event, ev.CvRecorded) and any(
             blob.digest == event.predictions and _is_too_large(decrypt(blob)) for blob in blobs
         ):
-            warn("The out-of-fold predictions are too large for a server. The scores are kept.")
+            warn(
+                "The run's out-of-fold predictions are too large for a server, so only its "
+                "scores were recorded. You need not do anything: the run is ranked as usual."
+            )
             blobs = tuple(blob for blob in blobs if blob.digest != event.predictions)
             event = event.replace(predictions=None)
         message = messages.RunStep(
@@ -317,7 +320,8 @@ def as_message(
         values = predictions.answers.tolist()
         if msgspec.json.decode(msgspec.json.encode(values, enc_hook=str)) != values:
             raise BadInput(
-                "A server takes answers that JSON can hold: texts, numbers, lists and dicts."
+                "Some of these answers cannot be sent to a server, which takes only what JSON "
+                "can hold. Convert them to texts, numbers, lists or dicts. No look was spent."
             )
     proba, decision_values = predictions.proba, predictions.decision_values
     return messages.Predicted(

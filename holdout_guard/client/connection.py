@@ -63,7 +63,10 @@ class Connection:
             return None
         token, parts = _token_for(url), urlsplit(url)
         if parts.scheme == "http" and not is_loopback(parts.hostname or ""):
-            warn(f"Your token goes to {parts.hostname} in the clear. Use an https:// address.")
+            warn(
+                f"Your token goes to {parts.hostname} in the clear, so others on the network "
+                "can read it. Ask the server's owner for an https:// address."
+            )
         return cls(url, token)
 
     def redacted_view(self) -> RedactedView:
@@ -208,7 +211,8 @@ class Connection:
             event = codec.decode(ev.KINDS[listed.kind], bytes(listed.event))
         except (KeyError, msgspec.DecodeError):
             raise LedgerError(
-                f"The server at {self.url} has a newer version of Holdout Guard. Upgrade this one."
+                f"The server at {self.url} has a newer version of Holdout Guard than this "
+                "machine has. Upgrade Holdout Guard here."
             ) from None
         return ev.LogRecord(
             listed.seq, listed.at, listed.study, listed.run, listed.origin, event, ""
@@ -219,8 +223,9 @@ def _require_within(limit: int, size: int) -> None:
     """Raise `BadInput` for a request that has more bytes than a server takes."""
     if size > limit:
         raise BadInput(
-            f"The request has {counted(size, 'byte')}, and a server takes {limit:,}. It was not "
-            "sent."
+            f"The request has {counted(size, 'byte')}, and a server takes at most {limit:,}. "
+            "It was not sent. Send less, such as shorter answers or no probabilities, or ask "
+            "the ledger's owner to make this call."
         )
 
 
@@ -228,7 +233,10 @@ def _token_for(url: str) -> str:
     """Return the token in GUARD_TOKEN. Raise `NotAllowed` if it is missing or malformed."""
     token = os.environ.get("GUARD_TOKEN", "").strip()
     if not token:
-        raise NotAllowed(f"The server at {url} needs a token from its owner in GUARD_TOKEN.")
+        raise NotAllowed(
+            f"The server at {url} needs a token from its owner in GUARD_TOKEN. The owner makes "
+            "one with `guard token add NAME`."
+        )
     if not re.fullmatch(r"[\w-]+", token, re.ASCII):
         raise NotAllowed(
             "GUARD_TOKEN has characters that no token has, such as quotes or spaces. Set it to the "

@@ -28,7 +28,10 @@ def with_local_files(rows: RowSet, key: str, fetch: Fetch) -> RowSet:
         return rows
     names, folder = rows.references["id"].tolist(), private_folder("served", key)
     if not all(map(_OPAQUE_NAME.fullmatch, names)):
-        raise LedgerError("The server sent a file's name that is not one of its opaque names.")
+        raise LedgerError(
+            "The server sent a file name that `guard serve` never gives out, so nothing was "
+            "downloaded. Check the server's address, and any proxy in front of it."
+        )
     hashes = [each.removeprefix("#") for each in references.hashes_in(rows.X)]
     present = FileHasher(str(folder)).current_hashes(names)
     missing = [row for row, digest in enumerate(hashes) if present[row] != digest]
@@ -50,7 +53,10 @@ def _contents(hashes: list[str], fetch: Fetch) -> Iterator[bytes]:
         contents = fetch(wanted)
         received = [hashlib.sha256(content).hexdigest() for content in contents]
         if not received or received != wanted[: len(received)]:
-            raise LedgerError("The server sent other files than were asked for. Try again.")
+            raise LedgerError(
+                "The server sent other files than were asked for. Repeat the call. If it "
+                "fails again, tell the ledger's owner."
+            )
         yield from contents
         done += len(contents)
 

@@ -89,7 +89,10 @@ def serve(
     for caution in server_state.cautions():
         warn(caution)
     if not certificate and not is_loopback(host):
-        warn("Tokens will travel in the clear. Give --certificate, or use a proxy that has one.")
+        warn(
+            "Tokens will travel in the clear, so others on the network can read them. Give "
+            "--certificate, or put a proxy with HTTPS in front."
+        )
     config = uvicorn.Config(
         application(server_state),
         log_level="warning",
@@ -103,7 +106,10 @@ def serve(
     try:
         config.load()
     except (ssl.SSLError, OSError) as error:
-        raise BadInput(f"The certificate or its key cannot be used: {error.strerror}.") from None
+        raise BadInput(
+            f"The certificate or its key cannot be used: {error.strerror}. Give --certificate "
+            "a PEM file, and add --private-key if the key is in a separate file."
+        ) from None
     logging.basicConfig(format="%(asctime)s %(message)s")
     log.setLevel(logging.INFO)
     with _listening(host, port) as listener:
@@ -116,7 +122,10 @@ def _own_metric(given: object) -> Metric:
     """Return the object that `--metric` named as a `Metric`. A built-in name is refused."""
     if metric := RulesRequest(metric=given).own_metric:
         return metric
-    raise BadInput("--metric takes a study's own metric, as MODULE:NAME. Others need no flag.")
+    raise BadInput(
+        "--metric takes a study's own metric, as MODULE:NAME. For a built-in metric, leave "
+        "--metric out."
+    )
 
 
 def _listening(host: str, port: int) -> socket.socket:
@@ -125,7 +134,10 @@ def _listening(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=family, backlog=1024)
     except OSError as error:
-        raise BadInput(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+        raise BadInput(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port, "
+            "or a --host that is an address of this machine."
+        ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms.
     return listener
 

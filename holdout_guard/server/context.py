@@ -89,10 +89,16 @@ class ServerState:
                     metric_identity.require_same(
                         metric_identity.rows_in(self.ledger), study.sealed.rules, metric
                     )
-                raise BadInput(f"No study of this ledger is scored by {metric.name}.")
+                raise BadInput(
+                    f"No study of this ledger is scored by {metric.name}. Leave that --metric "
+                    "out, or name the right ledger with --ledger."
+                )
         for study in used:
             if _lacks_function(study):
-                yield f'"{study.name}" cannot be scored without --metric MODULE:NAME.'
+                yield (
+                    f'"{study.name}" has a metric of its own, and cannot be scored without it. '
+                    "Start the server again with --metric MODULE:NAME."
+                )
             if self.show_keys and (why := serving_checks.why_keys_tell_labels(history, study)):
                 raise BadInput(why)
             if why := self.why_not_served(history, study):
@@ -207,10 +213,16 @@ class RequestContext:
         saved, history = claim.report, self._history
         receipt = saved.receipt if saved else codec.Receipt.last_in(claim.receipt or "")
         if receipt is None and (saved or claim.receipt is not None):
-            raise BadInput("There is no receipt in that, such as 1a2b3c4d-17-0123456789abcdef.")
+            raise BadInput(
+                "That is not a receipt. Copy the one at the end of a report, which looks like "
+                "1a2b3c4d-17-0123456789abcdef."
+            )
         names = [name for name in self._studies if not saved or saved.is_about(name)]
         if saved and not names and self.token.studies:
-            raise NotAllowed("That report is about none of this token's studies.")
+            raise NotAllowed(
+                "That report is about none of this token's studies. Ask the ledger's owner "
+                "for a token that covers its study."
+            )
         lineages = {sealed.split.lineage for name in names for sealed in history.seals[name]}
         withheld = self.token.role == "modeller" and any(
             state.looks and not state.is_disclosed
@@ -445,7 +457,9 @@ class RequestContext:
     def _require_runs(self, study: LocalBackend, *ids: int) -> None:
         """Raise `BadInput` unless the study has all these runs."""
         if missing := set(ids) - self._ledger.runs(study.name).runs.keys():
-            raise BadInput(f'"{study.name}" has no run {min(missing)}.')
+            raise BadInput(
+                f'"{study.name}" has no run {min(missing)}. `guard runs` lists the runs.'
+            )
 
 
 _RESERVE_IS_FOR_ENTRIES = (

@@ -90,7 +90,10 @@ class Gate:
         self._requests[key] += 1
         if self._requests[key] > most:
             wait = math.ceil(self._window + WINDOW - now)
-            error = LedgerError(f"That is over {most:,} requests in {WINDOW} s. Wait for {wait} s.")
+            error = LedgerError(
+                f"The server takes at most {most:,} requests in {WINDOW} s from one client. "
+                f"Wait for {wait} s, and repeat the call."
+            )
             raise TurnedAway(429, error, {"Retry-After": str(wait)})
 
 
@@ -107,7 +110,11 @@ def limited_to(most: int, request: Request) -> Request:
 
     A body that the client breaks off is bad input too, and no fault of the server's.
     """
-    too_large = TurnedAway(413, BadInput(f"A request may have {most:,} bytes, and this has more."))
+    explanation = (
+        f"A request may have {most:,} bytes, and this one has more. Send less, such as only the "
+        "ids and the predictions."
+    )
+    too_large = TurnedAway(413, BadInput(explanation))
     if int(request.headers.get("content-length", 0)) > most:
         raise too_large
     received = 0
@@ -116,7 +123,9 @@ def limited_to(most: int, request: Request) -> Request:
         nonlocal received
         message = await request.receive()
         if message["type"] == "http.disconnect":
-            raise BadInput("The connection was closed before the whole request had arrived.")
+            raise BadInput(
+                "The connection was closed before the whole request had arrived. Send it again."
+            )
         if (received := received + len(message.get("body", b""))) > most:
             raise too_large
         return message

@@ -56,7 +56,12 @@ async def _save(request: Request, file: IO[bytes]) -> None:
             file.write(part)
         file.flush()
     except TimeoutError:
-        raise TurnedAway(408, BadInput(f"Nothing more arrived for {_SILENCE} s.")) from None
+        raise TurnedAway(
+            408,
+            BadInput(
+                f"The request stalled: nothing more arrived for {_SILENCE} s. Repeat the call."
+            ),
+        ) from None
     except OSError as error:
         log.error("Cannot write to %s: %s", tempfile.gettempdir(), error.strerror)
         raise LedgerError(

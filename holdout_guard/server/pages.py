@@ -78,7 +78,7 @@ def _runs(page_request: PageRequest) -> Response:
 def _run(page_request: PageRequest) -> Response:
     runs = {str(id_): run for id_, run in page_request.summary.book.runs.items()}
     if (run := runs.get(page_request.fields.get("id", ""))) is None:
-        raise BadInput("The study has no such run.")
+        raise BadInput('The study has no such run. Choose one on the page "Runs".')
     return page_request.page(
         "blocks.html", "runs", blocks=run_pages.run_blocks(page_request.summary, run)
     )

@@ -31,7 +31,10 @@ def why_not_served(history: History, study: Backend) -> str | None:
     own, current = study.sealed, {name: history.seals[name][-1] for name in history.studies}
     latest = [s for _, s in history.numbered_seals if s.split.lineage == own.split.lineage][-1]
     if latest.split.id != own.split.id:
-        return f'"{study.name}" is not served: its data was split anew under another name.'
+        return (
+            f'"{study.name}" is not served: its data was split anew under another name, so its '
+            "training rows may be sealed now. Ask the owner for the newer study."
+        )
     for other in current.values():
         if history.holds_target(own, other):
             return (

@@ -101,7 +101,7 @@ def _page_number(page_request: PageRequest, steps: list[trail.TrailStep]) -> int
         for place, step in enumerate(steps):
             if str(step.seq) == event:
                 return place // STEPS_ON_A_PAGE + 1
-        raise BadInput("The study's trail has no such event.")
+        raise BadInput('The study\'s trail has no such event. Choose one on the page "Trail".')
     try:
         return max(1, int(page_request.fields.get("page", "1")))
     except ValueError:

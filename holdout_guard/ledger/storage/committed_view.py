@@ -127,4 +127,7 @@ def _record(event: ev.Event, at: str | None, who: str | None, study: str | None)
 
 
 def _no_blob(_: Blob) -> bytes:
-    raise LedgerError("This clone has no ledger, and so no rows. Seal the study first.")
+    raise LedgerError(
+        "This clone has no ledger, and so no rows. Run the script or the `guard seal` command "
+        "that sealed the study, which adopts the committed split."
+    )

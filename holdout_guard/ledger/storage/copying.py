@@ -105,7 +105,10 @@ def _fill(place: Place, snapshot: Snapshot, original: Inspection) -> None:
             )
         copied = inspect(Snapshot.through(place, lambda: nullcontext(connection)))
         if copied.faults or copied.hashes != original.hashes:
-            raise LedgerError(f"The ledger at {snapshot.place} was replaced while it was copied.")
+            raise LedgerError(
+                f"The ledger at {snapshot.place} was replaced while it was copied. Make the "
+                "copy again."
+            )
 
 
 def _taken(place: Place) -> BadInput:

@@ -366,7 +366,10 @@ class _Postgres(Database):
     def _erase_deleted(self, connection: Connection) -> bool:
         # For any other role VACUUM does nothing, and raises no error.
         if not connection.exec_driver_sql(self._IS_OWNER).scalar():
-            raise LedgerError(f"Only the owner of the tables at {self._server} may purge.")
+            raise LedgerError(
+                f"Only the owner of the tables at {self._server} may purge. Run `guard purge` "
+                "with that role's URL."
+            )
         wait_briefly(Sql.on(connection), self._server)
         try:
             connection.exec_driver_sql("ANALYZE blob_keys")  # Its statistics quote sample keys.
@@ -408,19 +411,25 @@ class _Postgres(Database):
         advice = {
             "55P03": _held_too_long(),
             "53100": "Free some space on the server and try again.",
-            "42501": "The role needs SELECT and INSERT on its tables, and CREATE to make them. "
-            "A ledger of an earlier format is upgraded by a write from the tables' owner, "
-            "who alone may purge.",
-            "42P01": "It was deleted since it was opened. Restore it, or seal the data again.",
+            "42501": "The role needs SELECT and INSERT on the ledger's tables, and CREATE to make "
+            "them. If it has those, connect as the tables' owner, who alone may purge or "
+            "upgrade a ledger of an earlier format.",
+            "42P01": "The ledger was deleted after it was opened. Restore it, or seal the data "
+            "again.",
             "28P01": "Check the role's name, and the password in the URL, PGPASSWORD or ~/.pgpass. "
-            "A pickled study has no password, and needs one of those two or GUARD_LEDGER.",
+            "A study is pickled without its password, so a worker needs it in PGPASSWORD, "
+            "~/.pgpass or GUARD_LEDGER.",
             "3D000": "Create the database, or name another. The first seal makes its tables.",
             "3F000": "Create the schema, or give the role USAGE on it.",
-            "54000": "Here a study's name must be under 2,600 bytes, and have no NUL in it.",
+            "54000": "On PostgreSQL, a study's name must be under 2,600 bytes, and have no NUL in "
+            "it. Choose another name.",
         }.get(code, "Check the server and the URL, and repeat the call.")
         kind = LockHeld if code == "55P03" else Unavailable
         return kind(f"Cannot use the ledger at {self._server}: {cause}. {advice}")
 
 
 def _held_too_long() -> str:
-    return f"Another process has held its lock for {LOCK_TIMEOUT} s. End that one."
+    return (
+        f"Another process has held its lock for {LOCK_TIMEOUT} s. Let that process finish or "
+        "end it, and then repeat the call."
+    )

@@ -149,10 +149,10 @@ def examine(place: Place) -> Soundness:
         lost = _lost(history, [line for line in lines if line.ledger != history.ledger])
         if here := sum(line.looks for line in lost if line.place == witness.place_hash(place)):
             text = f"it replaced another ledger at this place, and lacks {counted(here, 'look')}"
-            faults.append(Fault(None, f"{text} that a witness knows"))
+            faults.append(Fault(None, f"{text} that a witness file records"))
         elif lost:
             looks = counted(sum(line.looks for line in lost), "look")
-            notes.append(f"A witness knows of {looks} at the same data in another ledger.")
+            notes.append(f"A witness file records {looks} at the same data in another ledger.")
     faults.sort(key=lambda fault: fault.event or snapshot.head + 2)
     return Soundness(inspection, faults, max(agreed, default=0), tuple(notes))
 
@@ -292,14 +292,14 @@ def _contradiction(own: list[witness.WitnessLine], hashes: list[str], agreed: in
     what = "a look" if line.looks else "a split" if line.kind == "split" else line.kind
     if line.event > len(hashes):
         text = (
-            f"it ends at event {len(hashes)}, but a witness knows event {line.event}, {what}: "
-            "its tail was cut, or it is an old copy"
+            f"it ends at event {len(hashes)}, but a witness file records event {line.event}, "
+            f"{what}: its last events were removed, or it is an old copy"
         )
         return [Fault(len(hashes) + 1, text)]
     since = f"after event {agreed}" if 0 < agreed < line.event else "at or before it"
     text = (
-        f"event {line.event} is not the one that a witness knows, {what}: the history was "
-        f"rewritten {since}, or an old copy was restored and written to"
+        f"event {line.event} is not the one that a witness file records, {what}: the history "
+        f"was rewritten {since}, or an old copy was restored and written to"
     )
     return [Fault(line.event, text)]
 

@@ -73,7 +73,10 @@ def served_at(given: Location) -> str | None:
     if not isinstance(name, str) or not re.match(r"(?i)\s*https?://", name):
         return None
     if not (found := re.fullmatch(r"(\w+)(://[^\s@?#/]+[^\s@?#]*?)/*", name.strip())):
-        raise BadInput("A server's URL is like https://HOST:PORT. The token goes in GUARD_TOKEN.")
+        raise BadInput(
+            "That server's URL cannot be used. Write it like https://HOST:PORT, with no user, "
+            "password or query. The token goes in GUARD_TOKEN."
+        )
     return found[1].lower() + found[2]
 
 
@@ -87,7 +90,10 @@ def locate(given: Location) -> Place:
         NotAllowed: It is the URL of `guard serve`, which gives no direct access to its ledger.
     """
     if served := served_at(given):
-        raise NotAllowed(f"This needs the ledger itself, and {served} is a server. Ask its owner.")
+        raise NotAllowed(
+            f"This needs the ledger itself, and {served} is a server. Ask its owner. If you "
+            "are the owner, name the ledger's folder or database in place of the server."
+        )
     if given is None:
         given = os.environ.get("GUARD_LEDGER") or None
     if given is None:
