@@ -289,3 +289,18 @@ def test_two_clones_take_one_look_by_hand_and_by_a_metric(move_to, metric_first)
     move_to("other")
     script(with_metric=not metric_first)
     assert "Test set viewed at least once" in hg.load().test.stamp
+
+
+@pytest.mark.parametrize(("later_score", "exit_code"), [(0.5, 0), (0.999, 1)])
+def test_a_later_run_fails_a_clone_only_if_it_wins(later_score, exit_code, move_to, guard):
+    with quietly():
+        study = seal(policy="counted")
+        for depth in (1, 4):
+            study.run(f"tree-{depth}").cross_validate(tree(depth))
+        for depth in (1, 4):
+            study.test.evaluate(fitted(study, depth))
+        guard("check")
+        study.run("later").log_cv([later_score] * 5)
+    guard("check", code=exit_code)
+    move_to("ci")
+    guard("check", code=exit_code)
