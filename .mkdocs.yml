@@ -1,8 +1,7 @@
-# The manual as a searchable site: mkdocs build -f .mkdocs.yml
+# The manual as a searchable site: zensical build --strict -f .mkdocs.yml
+# Zensical succeeds Material for MkDocs, and reads MkDocs' settings.
 site_name: Holdout Guard
 site_description: Seals your test set, and counts every look at it.
-strict: true
-use_directory_urls: false # So that the built site can be opened from the disk.
 exclude_docs: |
   generate_reference.py
   __pycache__/
