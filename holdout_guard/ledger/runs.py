@@ -350,6 +350,14 @@ class RunBook:
             own = alike if alike and alike.cv else own
         return self.first_of(own.id) if own.cv else None
 
+    def may_be_one_seed(self, run: RunRecord) -> bool:
+        """Return whether a run's score may be one seed's, and so cannot stand for a mean of seeds.
+
+        A validation score is always one fitted model's. Runs that share a name may be one per seed.
+        """
+        namesakes = (each for each in self.listed(run.started.split) if each.name == run.name)
+        return bool(run.checkpoints) or any(each.cv and each.id != run.id for each in namesakes)
+
     def _with_repeats_withdrawn(self) -> "RunBook":
         """Return the book with each withdrawal extended to all repeats of the withdrawn run."""
         by_first = {

@@ -428,6 +428,12 @@ class StudySummary:
         """Return the run that cross-validated the model of a look, if there is one."""
         return self.books[look.study].cross_validated(look.event)
 
+    def is_mean_of_other_seeds(self, look: Look) -> bool:
+        """Return True if a look's score is a mean of repeats, but its run's may be one seed's."""
+        run, scores = self.cv_run(look), look.scores(self.rules)
+        is_mean = scores is not None and scores.repeats > 1
+        return bool(is_mean and run and self.books[look.study].may_be_one_seed(run))
+
     def is_best_checkpoint(self, look: Look) -> bool:
         """Return True if the look scored the weights that did best in their run's validation."""
         run, model = self.cv_run(look), look.event.model

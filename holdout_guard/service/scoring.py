@@ -455,6 +455,8 @@ class LookScorer:
                 return None
             if has_unknown_precision(run, metric.name):
                 return None
+            if predictions.repeats and book.may_be_one_seed(run):
+                return None
             ranking = rank(
                 book.listed(run.started.split),
                 metric.rules,

@@ -102,3 +102,22 @@ def test_repeats_that_cannot_be_averaged_spend_no_look():
         with pytest.raises(hg.BadInput, match=message):
             call()
     assert test.looks == 0
+
+
+@pytest.mark.parametrize("method", ["validate", "cross_validate"])
+def test_the_mean_of_seeds_is_not_compared_with_the_last_seed(method):
+    study = seal(validation_size=0.2) if method == "validate" else seal()
+    models = seeds(study)
+    for model in models:
+        getattr(study.run("trees"), method)(model)
+    study.test.evaluate_repeats(models, run="trees")
+    text = " ".join(str(study.report()).split())
+    assert "The estimate is the mean of 3 repeats, but the run's" in text
+    assert "Chance could make it" not in text
+
+
+def test_the_mean_of_seeds_is_compared_with_one_cross_validation_of_their_model():
+    study = seal()
+    study.run("trees").cross_validate(ExtraTreesClassifier(3, random_state=0))
+    study.test.evaluate_repeats(seeds(study), run="trees")
+    assert "than the CV score of" in " ".join(str(study.report()).split())

@@ -103,6 +103,11 @@ def _why_no_cv_check(summary: StudySummary, estimate: Estimate) -> str:
         return _SELF_REPORTED
     if not run or metric not in run.cv:
         return f"This model had no {summary.method} {metric} at the look."
+    if summary.is_mean_of_other_seeds(estimate.look):
+        return (
+            f"The estimate is the mean of {estimate.scores.repeats} repeats, but the run's "
+            f"{summary.method} score is that of a single model, so the two are not compared."
+        )
     if has_unknown_precision(run, metric):
         return (
             "The run has one validation score from an unknown number of rows, so any gap could be "

@@ -428,7 +428,7 @@ def _look_table(summary: StudySummary, state: HoldoutState) -> TableBlock:
     metric, rows = summary.rules.metric, []
     for look in state.looks:
         shown, run, count = look.scores(summary.rules), summary.cv_run(look), look.event.count
-        cv = run.cv.get(metric) if run else None
+        cv = run.cv.get(metric) if run and not summary.is_mean_of_other_seeds(look) else None
         rows.append(
             (
                 f"{look.number}-{look.number + count - 1}" if count > 1 else str(look.number),
