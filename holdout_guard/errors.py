@@ -6,6 +6,7 @@ that Python can show a call where the terminal shows a command.
 
 import difflib
 import json
+import os
 import re
 import sys
 import traceback
@@ -25,6 +26,10 @@ MOST_LOOKS = 1_000_000
 MOST_CHARACTERS = 10_000
 """The longest name or reason that is accepted."""
 _MOST_CHOICES_LISTED = 12
+_ADVISED_COMMAND = re.compile(
+    r"(?:(?<=[Rr]un )|(?<=: ))guard [a-z][a-z-]*|\bguard [a-z][a-z-]*(?= --| FILE| with --)"
+)
+"""A command that follows "run" or a colon, or has arguments. Other mentions only name it."""
 _collected: ContextVar[list["GuardWarning"] | None] = ContextVar("collected", default=None)
 
 
@@ -273,6 +278,19 @@ def flags_for(study: str | None, holdout: str = "test") -> str:
     """Return the `--study` and `--holdout` flags that a suggested command needs, if any."""
     named = {"study": study, "holdout": None if holdout == "test" else holdout}
     return "".join(f" --{flag} {as_argument(name)}" for flag, name in named.items() if name)
+
+
+def with_ledger(advice: str, ledger: str | os.PathLike[str] | None) -> str:
+    """Return the text with the user's `--ledger` added to each command that it advises.
+
+    A URL that may hold a password or a token is never repeated. The word URL stands for it.
+    """
+    if ledger is None:
+        return advice
+    location = os.fspath(ledger)
+    may_be_secret = re.search(r":.*[@?#]|password", location, re.IGNORECASE | re.DOTALL)
+    flag = f" --ledger {'URL' if may_be_secret else as_argument(location)}"
+    return _ADVISED_COMMAND.sub(lambda command: command[0] + flag, advice)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from sklearn.model_selection import KFold, cross_validate
 
 import holdout_guard as hg
 from holdout_guard.cli import main
+from holdout_guard.errors import with_ledger
 from tests.cases import fitted, people, tree
 
 ROWS = people(100)
@@ -524,3 +525,42 @@ def test_a_file_is_read_in_the_advised_encoding(guard):
     assert '--encoding "cp1252"' in guard(*seal, "--encoding", "windows", code=2).stderr
     guard(*seal, "--encoding", "cp1252")
     assert set(hg.load("s").train[0].town) == {"Málaga"}
+
+
+@pytest.mark.parametrize("is_before_the_command", [False, True])
+def test_advised_commands_repeat_the_ledger_that_was_named(guard, is_before_the_command):
+    def run(*arguments, code=0):
+        flag = ["--ledger", "my ledger.db"]
+        words = [*flag, *arguments] if is_before_the_command else [*arguments, *flag]
+        return guard(*words, code=code).stderr
+
+    def follow(message, command):
+        """Run the advised command as it stands, and return its own advice."""
+        words = message[message.index(f"guard {command} ") :].splitlines()[0]
+        words = "".join(words.partition('"..."')[:2])
+        return guard(*shlex.split(words)[1:]).stderr
+
+    ROWS.to_csv("rows.csv", index=False)
+    advice = follow(run("seal", "rows.csv", "--target", "y", "--key", "id"), "features")
+    features = pd.read_csv("features.csv")[["id"]]
+    features.assign(prediction=0).to_csv("predictions.csv", index=False)
+    follow(advice, "score")
+    features.assign(prediction=1).to_csv("predictions.csv", index=False)
+    follow(run("score", "predictions.csv", code=1), "reuse")
+    run("score", "predictions.csv")
+    assert hg.load(ledger="my ledger.db").test.looks == 2
+
+
+def test_a_watch_advises_the_report_of_its_own_ledger(guard, capsys):
+    with hg.watch("w", ledger="other.db"):
+        X_test, y_test = ROWS[["a", "b"]][60:], ROWS.y[60:]
+        tree().fit(ROWS[["a", "b"]][:60], ROWS.y[:60]).score(X_test, y_test)
+    advice = capsys.readouterr().err.partition("run: guard ")[2].splitlines()[0]
+    assert "viewed at least once" in guard(*shlex.split(advice)).stdout
+
+
+@pytest.mark.parametrize(
+    "url", ["postgresql://analyst:s3cret@localhost/db", "postgresql:///db?password=s3cret"]
+)
+def test_advice_never_repeats_a_password(url):
+    assert with_ledger("Next: guard status", url) == "Next: guard status --ledger URL"

@@ -21,7 +21,7 @@ from holdout_guard.cli.options import (
     unrelated_option,
 )
 from holdout_guard.data.files import provenance
-from holdout_guard.errors import BadInput, flags_for, suggest, warn
+from holdout_guard.errors import BadInput, flags_for, suggest, warn, with_ledger
 from holdout_guard.text import counted, number, printable
 
 if TYPE_CHECKING:
@@ -86,7 +86,8 @@ def add(
     provenance.record_source(file)
     echo(f'Sealed {counted(holdout.rows, "row")} for "{loaded.name}". {holdout.stamp}')
     if not holdout.looks:
-        click.echo(f"Next: guard features{flags_for(study, name)} -o features.csv", err=True)
+        advice = f"Next: guard features{flags_for(study, name)} -o features.csv"
+        click.echo(with_ledger(advice, ledger), err=True)
 
 
 @click.command(
@@ -149,10 +150,10 @@ def features(
     command, reason = "score", ""
     if holdout == "reserve":  # A server's client may enter for the reserve, but not look.
         command, reason = ("submit", "") if served_at(ledger) else ("score", ' --reason "..."')
+    advice = f"and then: guard {command} predictions.csv{flags_for(study, holdout)}{reason}"
     click.echo(
         f"Wrote {counted(status.rows, 'row')} of the {status.spec.title} to {output}, "
-        f"without labels.\nPredict them, {order}, and then: "
-        f"guard {command} predictions.csv{flags_for(study, holdout)}{reason}",
+        f"without labels.\nPredict them, {order}, {with_ledger(advice, ledger)}",
         err=True,
     )
 

@@ -22,7 +22,14 @@ from holdout_guard.cli import (
     watch,
 )
 from holdout_guard.cli.options import ledger_option
-from holdout_guard.errors import BadInput, GuardError, GuardWarning, LedgerError, in_terminal
+from holdout_guard.errors import (
+    BadInput,
+    GuardError,
+    GuardWarning,
+    LedgerError,
+    in_terminal,
+    with_ledger,
+)
 
 COMMANDS_BY_JOB: dict[str, tuple[click.Command, ...]] = {
     "Get started": (demo.demo, plan.plan),
@@ -79,6 +86,11 @@ def _print_error(message: str) -> None:
     click.echo("\n".join(map(printable, _without_passwords(message).split("\n"))), err=True)
 
 
+def _in_terminal(problem: GuardError | GuardWarning, context: click.Context) -> str:
+    """Return the message, with the study and the ledger that the user named in its advice."""
+    return with_ledger(in_terminal(problem, context.meta.get("study")), context.meta.get("ledger"))
+
+
 @contextmanager
 def _plain_warnings(context: click.Context) -> Iterator[None]:
     """Show each `GuardWarning` once, without a file name and a line of source."""
@@ -87,7 +99,7 @@ def _plain_warnings(context: click.Context) -> Iterator[None]:
 
     def show(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:
         if isinstance(message, GuardWarning):
-            text = in_terminal(message, context.meta.get("study"))
+            text = _in_terminal(message, context)
             if text not in shown:
                 shown.add(text)
                 _print_error(f"Warning: {text}")
@@ -124,7 +136,7 @@ class _GuardGroup(click.Group):
             error.message = _without_passwords(error.message)  # type: ignore[misc]
             raise
         except GuardError as error:
-            _print_error(f"Error: {in_terminal(error, ctx.meta.get('study'))}")
+            _print_error(f"Error: {_in_terminal(error, ctx)}")
             ctx.exit(2 if isinstance(error, BadInput | LedgerError) else 1)
 
 

@@ -32,7 +32,9 @@ def examples(*commands: str) -> str:
 
 def _inherit_ledger(context: click.Context, _: click.Parameter, value: str | None) -> str | None:
     """Return the command's `--ledger`, or else the one that was given before the command's name."""
-    return value or (context.parent.params["ledger"] if context.parent else None)
+    ledger = value or (context.parent.params["ledger"] if context.parent else None)
+    context.meta["ledger"] = ledger  # A command that an error message advises must repeat it.
+    return ledger
 
 
 ledger_option = click.option(

@@ -20,7 +20,7 @@ from holdout_guard.cli.options import (
     own_metric_option,
     study_option,
 )
-from holdout_guard.errors import Argument, BadInput, checked_text, suggest
+from holdout_guard.errors import Argument, BadInput, checked_text, suggest, with_ledger
 from holdout_guard.text import counted, number, printable
 
 if TYPE_CHECKING:
@@ -323,7 +323,7 @@ def import_(
     if format_ == "json":
         echo(as_json(outcome.as_json(additions, logs, dry_run)))
     else:
-        echo(as_text(outcome.blocks(additions, logs, dry_run)))
+        echo(with_ledger(as_text(outcome.blocks(additions, logs, dry_run)), ledger))
 
 
 def _find_run(study: "Study", typed: str) -> "Run":

@@ -20,7 +20,7 @@ from holdout_guard.cli.options import (
     unrelated_option,
 )
 from holdout_guard.data.files import provenance
-from holdout_guard.errors import BadInput, flags_for
+from holdout_guard.errors import BadInput, flags_for, with_ledger
 from holdout_guard.text import capitalised, counted
 
 if TYPE_CHECKING:
@@ -258,14 +258,16 @@ def seal(
     where = flags_for(study.name if len(ledgers.training_sizes(ledger)) > 1 else None)
     if validation := backend.sealed.version.validation:
         size = counted(validation.rows, "validation row")
-        lines.insert(2, f"{size}. To write them: guard features{where} --validation -o FILE")
+        advice = f"To write them: guard features{where} --validation -o FILE"
+        lines.insert(2, f"{size}. {with_ledger(advice, ledger)}")
     # The rows themselves may be on their way to standard output.
     if output.is_file():
         echo("\n".join(lines))
     else:
         click.echo("\n".join(lines), err=True)
     if not study.test.looks:
-        click.echo(f"When the model is chosen: guard features{where} -o features.csv", err=True)
+        advice = f"When the model is chosen: guard features{where} -o features.csv"
+        click.echo(with_ledger(advice, ledger), err=True)
 
 
 def _folder_arguments(arguments: dict[str, Any]) -> dict[str, Any]:

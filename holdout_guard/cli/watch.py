@@ -14,7 +14,7 @@ from types import ModuleType, TracebackType
 import click
 
 from holdout_guard.cli.options import examples, ledger_option
-from holdout_guard.errors import BadInput, GuardError, LedgerError, in_terminal
+from holdout_guard.errors import BadInput, GuardError, LedgerError, in_terminal, with_ledger
 from holdout_guard.ledger.policy import policy_names
 
 _INTERRUPTED = 128 + signal.SIGINT
@@ -93,7 +93,7 @@ def watch(
             code = _INTERRUPTED
         except Exception as error:
             code = _report_failure(
-                error, stopped=session.STOPPED in getattr(error, "__notes__", ())
+                error, ledger, stopped=session.STOPPED in getattr(error, "__notes__", ())
             )
         if code:  # Leaving from within the watch keeps it from raising an error of its own.
             context.exit(code)
@@ -128,7 +128,7 @@ def _is_the_process(context: click.Context) -> bool:
     return is_entry and launcher == "__main__" and context.info_name in sys.argv[1:]
 
 
-def _report_failure(error: Exception, *, stopped: bool) -> int:
+def _report_failure(error: Exception, ledger: str | None, *, stopped: bool) -> int:
     """Show the error that ended the script, and return the exit code.
 
     `stopped` says that the watcher raised the error to enforce a policy.
@@ -138,7 +138,8 @@ def _report_failure(error: Exception, *, stopped: bool) -> int:
         _show_traceback(error)
         return 1
     place = f"{Path(frames.tb_frame.f_code.co_filename).name}, line {frames.tb_lineno}"
-    click.echo(f"Error: {type(error).__name__} in {place}: {in_terminal(error)}", err=True)
+    message = with_ledger(in_terminal(error), ledger)
+    click.echo(f"Error: {type(error).__name__} in {place}: {message}", err=True)
     return 2 if isinstance(error, BadInput | LedgerError) else 1
 
 

@@ -77,7 +77,7 @@ class Script(Program):
         self._cells = _code_cells(path, self._source) if is_notebook else None
         if is_notebook and find_spec("IPython") is None:
             raise BadInput(
-                "Running a notebook needs IPython. Install Holdout Guard with its extra: "
+                "Running a notebook needs IPython. In the folder of Holdout Guard's source, run: "
                 'pip install ".[notebook]"'
             )
 

@@ -19,6 +19,7 @@ from holdout_guard.errors import (
     ReserveLocked,
     checked_text,
     warn,
+    with_ledger,
 )
 from holdout_guard.integrations.registry import watch_adapters
 from holdout_guard.ledger import policy as policies
@@ -94,6 +95,7 @@ def watch(
         outer.request if outer and not request.given else request,
         outer.place if outer and ledger is None else locate(ledger),
         (outer.test if outer else None) if test is None else checked_text("test", test),
+        outer.named_ledger if outer and ledger is None else ledger,
     )
     clean_exit = None
     try:
@@ -123,9 +125,16 @@ class _Watch:
     """One open watch. It receives the script's calls, and creates the tracker at the first one."""
 
     def __init__(
-        self, name: str, request: policies.PolicyRequest, place: Place, test: str | None
+        self,
+        name: str,
+        request: policies.PolicyRequest,
+        place: Place,
+        test: str | None,
+        named_ledger: Location,
     ) -> None:
         self.name, self.request, self.place, self.test = name, request, place, test
+        self.named_ledger = named_ledger
+        """The ledger as the user gave it, which the commands in the closing lines repeat."""
         self.harness_runs = HarnessRuns(name, request, place)
         self.deferred = False
         """Whether a watch within this one took over for a while."""
@@ -176,7 +185,7 @@ class _Watch:
                 f'The watch of "{self.name}" saw no split and no score on held-out rows, so '
                 f"nothing was counted. That does not show that there was no look. {_RECIPE}"
             )
-        _print_lines(lines)
+        _print_lines([with_ledger(line, self.named_ledger) for line in lines])
 
     def check_enforced(self) -> None:
         """Raise `BadInput` if a policy could not be enforced, because `test` named no set."""
