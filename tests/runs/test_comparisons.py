@@ -115,3 +115,13 @@ def test_every_report_shows_a_comparison_and_verify_holds_it(ending, guard, proj
     assert ending != "html" or "<a>" not in text
     file.write_text(text.replace(str(low) if ending == "json" else f"{low:.3f}", "0.199"))
     guard("verify", file, code=1)
+
+
+def test_unlike_models_are_named_in_place_of_their_parameters():
+    study = seal()
+    two_runs(study)
+    study.run("deeper").cross_validate(tree(2), scoring=[])
+    unlike, alike = (str(study.compare(name, "stump")) for name in ("linear", "deeper"))
+    assert "Models: LogisticRegression against DecisionTreeClassifier." in unlike
+    assert "Parameters" not in unlike
+    assert "Parameters: max_depth 2 against 1." in alike

@@ -408,3 +408,9 @@ def test_strings_that_may_be_labels_are_admitted_and_fail_the_check(guard, capsy
 def test_file_names_raise_no_doubt(capsys):
     pass_over_strings([f"{count}.jpg" for count in range(40)], trains=False)
     assert "strings" not in capsys.readouterr().err
+
+
+def test_sealing_under_the_name_of_a_study_without_rows_says_that_it_was_watched():
+    pass_over_strings(["cat", "dog"] * 20)
+    with pytest.raises(hg.SealConflict, match="in which a watch only counts looks"):
+        hg.seal("w", *rows(100, 2))

@@ -26,6 +26,9 @@ def of_event(summary: StudySummary, event: ev.Compared) -> Comparison:
     if found.told_apart and greater is not None:
         better = "a" if (found.value > 0) == greater else "b"
     method = "validation" if a.checkpoints and b.checkpoints else "cv"
+    models = None
+    if a.model and b.model and a.model.name != b.model.name:
+        models = (a.model.name, b.model.name)
     return Comparison(
         a=a.name,
         b=b.name,
@@ -42,6 +45,7 @@ def of_event(summary: StudySummary, event: ev.Compared) -> Comparison:
         },
         columns=columns,
         interval_needs=found.interval_needs,
+        models=models,
     )
 
 

@@ -38,6 +38,7 @@ class Comparison:
         columns: Under `"a"` and `"b"`, the columns that only that run used. None if unknown.
         interval_needs: If there is too little data for an interval, what one would need, such as
             `"30 rows"`. Otherwise None.
+        models: The names of the two runs' kinds of model, if they differ. Otherwise None.
 
     Examples:
         >>> scores = study.run("forest").log_cv([0.91, 0.88, 0.94, 0.90, 0.92])
@@ -58,6 +59,7 @@ class Comparison:
     params: dict[str, tuple[Any, Any]]
     columns: dict[str, list[str]] | None
     interval_needs: str | None = None
+    models: tuple[str, str] | None = None
 
     def __repr__(self) -> str:
         return printable(" ".join((headline(self), *_differing_settings(self))))
@@ -72,7 +74,8 @@ def plain_params(comparison: Comparison) -> dict[str, tuple[Any, Any]]:
 
 
 def as_json(comparison: Comparison) -> Json:
-    return vars(comparison) | {
+    fields = {name: value for name, value in vars(comparison).items() if name != "models"}
+    return fields | {
         "interval": comparison.interval and list(comparison.interval),
         "params": {name: list(pair) for name, pair in plain_params(comparison).items()},
     }
@@ -110,13 +113,18 @@ def better_run(comparison: Comparison) -> str | None:
 
 
 def _differing_settings(comparison: Comparison) -> list[str]:
-    """Return one sentence for the parameters that differ, and one for each run's own columns."""
+    """Return one sentence for the models or parameters that differ, and one for each run's columns.
+
+    Unlike models share few parameters, so theirs are not listed.
+    """
     lists = {
         "Parameters": [
             f"{name} {shortened(repr(one), 40)} against {shortened(repr(other), 40)}"
             for name, (one, other) in comparison.params.items()
         ]
     }
+    if comparison.models:
+        lists = {"Models": [" against ".join(comparison.models)]}
     if comparison.columns:
         lists[f'Columns of "{comparison.a}" alone'] = comparison.columns["a"]
         lists[f'Columns of "{comparison.b}" alone'] = comparison.columns["b"]

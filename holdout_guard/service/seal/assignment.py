@@ -313,7 +313,8 @@ def _withholding_notes(rows: RowSet, plan: Plan, doubtful: int, unsafe: int) -> 
     """Return the warnings about rows that a stored split can put in no partition."""
     notes = []
     if doubtful:
-        note = f"{counted(doubtful, 'row')} withheld, since they could be sealed rows."
+        what = "it could be a sealed row" if doubtful == 1 else "they could be sealed rows"
+        note = f"{counted(doubtful, 'row')} withheld, since {what}."
         if rows.key is None:
             note += " To have every row recognised, seal with a key: a column that identifies rows."
         notes.append(note)
@@ -341,14 +342,18 @@ def _period_notes(waiting: int, tied: int, doubtful: int) -> tuple[str, ...]:
             "as part of this period's test set."
         )
     if tied:
+        belongs = "it belongs" if tied == 1 else "they belong"
         notes.append(
-            f"{counted(tied, 'new row')} cannot be tested on: they belong with the "
-            "training rows, by their group or their time."
+            f"{counted(tied, 'new row')} cannot be tested on: {belongs} with the "
+            "training rows, by group or by time."
         )
     if doubtful:
-        notes.append(
-            f"{counted(doubtful, 'row')} withheld, since they could be old rows that were edited."
+        what = (
+            "it could be an old row that was"
+            if doubtful == 1
+            else "they could be old rows that were"
         )
+        notes.append(f"{counted(doubtful, 'row')} withheld, since {what} edited.")
     return tuple(notes)
 
 

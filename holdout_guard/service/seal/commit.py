@@ -60,9 +60,12 @@ def seal(place: Place, request: SealRequest) -> tuple[SealedStudy, tuple[Message
     def propose(ledger: Ledger, history: History) -> Proposal:
         seals = history.seals.get(name)
         if seals and seals[-1].tracker:
+            is_watched = seals[-1].split.holdouts[0].watched
+            kind = (
+                "a study in which a watch only counts looks" if is_watched else "an imported study"
+            )
             raise SealConflict(
-                f'"{name}" is an imported study, which cannot hold rows. Seal your data under '
-                "another name."
+                f'"{name}" is {kind}, so it cannot hold rows. Seal your data under another name.'
             )
         before = seals[-1].version.columns if seals else Columns()
         task = request.rules.task or (seals[-1].rules.task if seals else None)
