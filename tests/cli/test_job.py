@@ -218,7 +218,7 @@ def test_refusals_and_warnings_name_commands_and_flags(guard):
     text = "".join(said)
     assert not re.search(r"study\.\w|\w=|\w\(", text)
     for way_on in (
-        'pass --groups "patient"',
+        'Pass --groups "patient"',
         "Score the test set first: guard score FILE",
         "guard add FILE --name new --study 'my study'",
         "guard score FILE --study 'my study' --holdout reserve --reason \"...\"",

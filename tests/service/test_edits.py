@@ -286,3 +286,12 @@ def test_ready_made_sides_cannot_be_swapped_but_twins_may_be_shuffled():
     assert hg.seal("s", train, "y").test.features().equals(before)
     with pytest.raises(hg.SealConflict, match="another side"):
         hg.seal("s", frame[50:], "y", test_data=frame[:50])
+
+
+def test_one_doubtful_row_is_spoken_of_in_the_singular():
+    frame = people().drop(columns="id")
+    hg.seal("s", frame, "y")
+    edited = frame.copy()
+    edited.loc[7, ["a", "b", "c"]] += 0.5
+    with pytest.warns(hg.GuardWarning, match="1 row withheld, since it could be a sealed row"):
+        hg.seal("s", edited.drop(range(8, 40)).reset_index(drop=True), "y")

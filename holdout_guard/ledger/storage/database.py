@@ -356,8 +356,8 @@ class _Postgres(Database):
             raise LedgerError(f"The ledger's URL {server} cannot be read: {error}.") from None
         except ImportError:
             raise LedgerError(
-                "A ledger on PostgreSQL needs psycopg. Install Holdout Guard with its extra: "
-                'pip install ".[postgres]"'
+                "A ledger on PostgreSQL needs psycopg. In the folder of Holdout Guard's source, "
+                'run: pip install ".[postgres]"'
             ) from None
 
     def _connect(self) -> Connection:
