@@ -1,4 +1,4 @@
-"""The generated reference is complete and current, and its examples run."""
+"""The generated pages python.md and commands.md are complete and current, and their examples run."""
 
 import doctest
 import inspect
