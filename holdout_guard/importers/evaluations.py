@@ -126,10 +126,10 @@ def import_logs(
     test_sets = record_evaluations(place, request)
     for cause in causes:
         warn(cause)
-    if logs.incomplete:
+    if cut_short := [file.name for file, owner in logs.incomplete.items() if task in (None, owner)]:
         warn(
-            "These samples files are cut short, so their tasks have the scores of the results "
-            f"file and no interval: {', '.join(Path(file).name for file in logs.incomplete)}"
+            "These samples files are cut short, so their runs have a score but no interval: "
+            + ", ".join(cut_short)
         )
     for summary in (each.summary for each in test_sets):
         if summary.scored and not summary.rules.direction_known:

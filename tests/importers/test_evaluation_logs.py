@@ -137,6 +137,23 @@ def test_bad_files_are_named_and_stop_no_other(guard):
     assert "cut.json: it is cut short" in guard("import", "logs/cut.json", code=2).stderr
 
 
+def test_only_the_imported_tasks_are_said_to_be_cut_short(guard):
+    tasks, time = ("sums", "products"), "2026-01-21T03-44-18.458309"
+    results = {
+        "results": {task: {"exact_match,none": 0.5} for task in tasks},
+        "configs": {task: {"task": task, "dataset_path": task} for task in tasks},
+        "n-samples": {task: {"original": 40, "effective": 40} for task in tasks},
+        "config": {"model": "small"},
+    }
+    save(f"results_{time}.json", results)
+    for task in tasks:
+        Path(f"logs/samples_{task}_{time}.jsonl").touch()
+    warning = guard("import", "logs", "--experiment", "sums").stderr
+    assert "samples_sums" in warning
+    assert "samples_products" not in warning
+    assert "samples_products" in guard("import", "logs").stderr
+
+
 def test_a_dry_run_writes_nothing(imported):
     save("a.json", inspect_log("a", range(9)))
     assert imported("logs", "--dry-run") == {"sums": 1}

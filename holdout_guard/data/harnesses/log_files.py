@@ -29,8 +29,8 @@ class EvaluationLogs:
     evaluations: list[Evaluation] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """The cause for each file that adds nothing, by its path."""
-    incomplete: list[str] = field(default_factory=list)
-    """The samples files that lack some of their task's questions."""
+    incomplete: dict[Path, str] = field(default_factory=dict)
+    """The task of each samples file that lacks some of that task's questions."""
 
 
 def has_logs(path: Path) -> bool:
@@ -106,7 +106,7 @@ def _read_into(logs: EvaluationLogs, file: Path) -> list[Evaluation]:
     return []
 
 
-def _read(file: Path, incomplete: list[str]) -> list[Evaluation]:
+def _read(file: Path, incomplete: dict[Path, str]) -> list[Evaluation]:
     """Return a file's evaluations. A JSON file that is no log has none."""
     if file.suffix.lower() == ".eval":
         return [inspect_logs.read_archive(file)]
@@ -128,6 +128,8 @@ def _read(file: Path, incomplete: list[str]) -> list[Evaluation]:
     found = lm_eval_logs.evaluations_of(
         document, lambda task: lm_eval_logs.read_samples(lm_eval_logs.samples_file(file, task))
     )
-    short = (lm_eval_logs.samples_file(file, e.task) for e in found if len(e.questions) < e.rows)
-    incomplete += [str(samples) for samples in short if samples.exists()]
+    for evaluation in found:
+        samples = lm_eval_logs.samples_file(file, evaluation.task)
+        if len(evaluation.questions) < evaluation.rows and samples.exists():
+            incomplete[samples] = evaluation.task
     return found
