@@ -210,13 +210,12 @@ def _of_entries(summary: StudySummary, state: HoldoutState) -> str:
         return f"Closing it took one look for {_entries(count)}, which left no score."
     picked, score = selection(summary, state, look), number(shown.metrics[rules.metric])
     text = (
-        f"Closing it scored {_entries(count)} in one look. That of {first.who} has {rules.metric} "
+        f"Closing it scored {_entries(count)} in one look. "
+        f"The entry from {first.who} has {rules.metric} {score}."
     )
     # The caveat of the estimate's look stands beside the estimate.
     is_the_estimate = summary.estimate is not None and summary.estimate.look.seq == look.seq
-    return (
-        f"{text}{score}. {picked.caveat}" if picked and not is_the_estimate else f"{text}{score}."
-    )
+    return f"{text} {picked.caveat}" if picked and not is_the_estimate else text
 
 
 def _entries(count: int) -> str:
