@@ -88,6 +88,8 @@ class Created(Event, frozen=True):
     ledger: str
     ci_job: str | None = None
     """A hash that identifies the CI job in which the ledger was made, if it was made in one."""
+    place: str = ""
+    """A hash of where the ledger was made, as its witness lines have it."""
 
 
 @_stored_as("sealed")

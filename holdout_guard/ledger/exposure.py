@@ -144,6 +144,25 @@ def exposures(history: History, state: HoldoutState) -> list[Exposure]:
     return found
 
 
+def missing_own_looks(history: History, state: HoldoutState) -> list[Exposure]:
+    """Return the looks that only a witness file knows, apart from those in colleagues' clones.
+
+    A clone is expected to lack its colleagues' looks. Any other missing look means that a ledger
+    was lost or restored, or that its owner has the same data in a second ledger.
+    """
+    witnessed = views(history, state).witnessed_looks
+    return [look for look in witnessed if not _is_from_colleague(look, history)]
+
+
+def _is_from_colleague(look: Exposure, history: History) -> bool:
+    """Return whether another author took the look, in another ledger in another folder."""
+    return (
+        look.who not in (None, "", history.creator)
+        and look.ledger != history.ledger
+        and look.place != history.place
+    )
+
+
 def looks_in(found: Iterable[Exposure]) -> int:
     """Return the number of looks among these exposures."""
     return sum(each.count for each in found if each.query is not None)

@@ -5,7 +5,7 @@ import pyarrow as pa
 from holdout_guard.data.dataset import RowSet
 from holdout_guard.errors import Message, NotAllowed, explaining_lack_of_memory
 from holdout_guard.ledger import events as ev
-from holdout_guard.ledger.exposure import looks_in, views
+from holdout_guard.ledger.exposure import looks_in, missing_own_looks
 from holdout_guard.ledger.storage import witness
 from holdout_guard.ledger.storage.location import Location, locate
 from holdout_guard.ledger.storage.store import Ledger
@@ -109,11 +109,11 @@ class LocalBackend(Backend):
     def warnings(self) -> list[Message]:
         """Return what whoever opens the study must be told.
 
-        That is any remark from sealing, and any looks that only a witness file knows of.
+        That is any remark from sealing, and any looks of their own that the ledger lacks.
         """
         history, messages = self._study.ledger.history(), list(self._remarks)
         for state in self._study.holdouts(history).values():
-            witnessed = views(history, state).witnessed_looks
+            witnessed = missing_own_looks(history, state)
             if missing := looks_in(witnessed):
                 hashes = {look.place for look in witnessed}
                 text = (

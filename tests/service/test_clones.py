@@ -237,6 +237,41 @@ def test_two_clones_that_sealed_before_pulling_merge(team, guard, seed):
     assert not study.train[0].index.isin(their_rows).any()
 
 
+@pytest.mark.filterwarnings("error::holdout_guard.GuardWarning")
+@pytest.mark.parametrize("seals_before_the_look", [True, False])
+def test_a_colleagues_look_counts_and_is_no_warning(seals_before_the_look, team, guard):
+    seal()
+    team.become("two")
+    if seals_before_the_look:
+        seal()
+    team.become("project")
+    guess(seal().test, 0)
+    team.become("two")
+    team.pull("project")
+    assert "viewed once" in guard("check", "--strict").stdout
+    assert seal().test.looks == 1
+    assert "viewed once" in guard("check", "--strict").stdout
+
+
+@pytest.mark.parametrize("loss", ["deleted", "restored", "cloned again"])
+def test_a_lost_look_of_ones_own_warns_beside_a_colleagues(loss, team, guard, monkeypatch):
+    guess(seal(max_looks=3).test, 0)
+    team.become("two")
+    study = seal(max_looks=3)
+    shutil.copy(".guard/ledger.db", "../backup.db")
+    guess(study.test, 1)
+    if loss == "deleted":
+        Path(".guard/ledger.db").unlink()
+    elif loss == "restored":
+        shutil.copy("../backup.db", ".guard/ledger.db")
+    else:
+        team.become("laptop")
+        monkeypatch.setenv("GUARD_AUTHOR", "two")
+    with pytest.warns(hg.GuardWarning, match="1 earlier look that this ledger lacks"):
+        assert seal(max_looks=3).test.looks == 2
+    assert "history-missing: This ledger lacks 1 look" in guard("check", "--strict", code=1).stdout
+
+
 def test_a_clone_without_a_ledger_has_a_status_an_audit_and_a_check(team, guard):
     study = seal(policy="counted", reserve_size=0.1)
     with study.run("coin") as run:

@@ -45,6 +45,10 @@ class History:
     """Every study's seals, holdouts and refits at one moment. Threads may share it."""
 
     ledger: str = ""
+    creator: str = ""
+    """The author who made the ledger."""
+    place: str = ""
+    """A hash of where the ledger was made. It is empty if an earlier version made it."""
     seals: dict[str, tuple[ev.Sealed, ...]] = field(default_factory=dict)
     holdouts: dict[str, HoldoutState] = field(default_factory=dict)
     refits: tuple[Refit, ...] = ()
@@ -203,7 +207,7 @@ class _Builder:
             case ev.HoldoutEvent():
                 self._apply_to_holdout(entry, event)
             case ev.Created():
-                self._set(ledger=event.ledger)
+                self._set(ledger=event.ledger, creator=entry.origin.who, place=event.place)
             case ev.Sealed():
                 if history.is_stand_in(study):
                     del history.seals[study]

@@ -29,7 +29,8 @@ def create_ledger(place: Place) -> Ledger:
     if isinstance(place, Path):
         prepare_folder(place)
     ledger, database = Ledger(place), Database.at(place, create=True)
-    origin, created = current_origin(place), ev.Created(secrets.token_hex(4), current_ci_job())
+    origin = current_origin(place)
+    created = ev.Created(secrets.token_hex(4), current_ci_job(), witness.place_hash(place))
     if isinstance(place, Path):
         with database.writing() as sql:
             if (revision := schema.revision(sql, place)) is None:

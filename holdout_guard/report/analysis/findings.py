@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import get_args
 
 from holdout_guard.ledger.events import FittedOn
-from holdout_guard.ledger.exposure import describe, looks_in
+from holdout_guard.ledger.exposure import describe, looks_in, missing_own_looks
 from holdout_guard.ledger.history import HoldoutState, Look, part_of
 from holdout_guard.ledger.records import CvCheck
 from holdout_guard.ledger.runs import RunRecord
@@ -361,10 +361,10 @@ def _resplit(summary: StudySummary, state: HoldoutState) -> str | None:
 
 @_about_holdout("history-missing", "warning")
 def _history_missing(summary: StudySummary, state: HoldoutState) -> str | None:
-    """Report looks that a witness file has and this ledger lacks."""
+    """Report looks that a witness file has and this ledger lacks, unless a colleague took them."""
     if not summary.history.ledger:
         return None  # A clone without a ledger is read from its witness file alone.
-    if not (missing := looks_in(summary.views(state).witnessed_looks)):
+    if not (missing := looks_in(missing_own_looks(summary.history, state))):
         return None
     return (
         f"This ledger lacks {counted(missing, 'look')} at the {state.spec.title}, taken in another "
