@@ -1,4 +1,4 @@
-"""The generated pages python.md and commands.md are complete and current, and their examples run."""
+"""The generated python.md and commands.md are complete and current, and their examples run."""
 
 import doctest
 import inspect
