@@ -99,8 +99,8 @@ def test_a_verdict_that_seems_to_contradict_the_interval_says_why():
             2000,
             72,
             "No.",
-            "includes the CV score, but this test is sharper, since it asks only whether the score "
-            "is worse.",
+            "includes the CV score, but this check is sharper than the interval, since it asks "
+            "only whether the score is worse.",
         ),
         (2000, 70, "No.", ""),
         (500, 90, "No gap found.", "excludes the CV score, but that score is uncertain too."),
@@ -118,6 +118,24 @@ def test_the_cv_verdict_is_explained_only_where_it_seems_to_contradict_the_inter
     assert verdict.startswith(answer)
     assert verdict.partition(" The interval ")[2] == explanation
     assert bool(explanation) == ((interval[0] <= 0.8 <= interval[1]) == (answer == "No."))
+
+
+def test_a_score_that_equals_the_cv_score_is_not_called_better():
+    rows = people(500)
+    study = seal(rows, test_size=100)
+    study.run("net").log_cv([0.79, 0.80, 0.81])
+    study.test.score(right_on(study.test, 80, rows), run="net")
+    assert "The accuracy is about the CV score of 0.800." in flat(study.report())
+
+
+def test_the_policy_retired_is_explained_where_it_appears():
+    study = seal()
+    model = fitted(study)
+    study.test.evaluate(model)
+    assert "Retired:" not in flat(study.report()) + study.report().to_html()
+    study.refit(model)
+    for text in (flat(study.report()), study.report().to_html()):
+        assert "Retired: a later model trains on these rows" in text
 
 
 def test_a_prompt_is_not_told_to_be_refitted():

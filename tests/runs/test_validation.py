@@ -112,6 +112,15 @@ def test_a_refit_learns_from_the_validation_rows_too():
     assert study.refit(tree()).tree_.n_node_samples[0] == 500
 
 
+def test_runs_of_one_name_are_listed_with_the_parameters_that_differ(guard):
+    study = seal(validation_size=0.2)
+    for name, seed in (("net", 0), ("net", 1), ("other", 2)):
+        with study.run(name, params={"seed": seed, "rate": 0.1}) as run:
+            run.validate(proba=np.random.default_rng(seed).random(100))
+    listed = guard("runs").stdout.split()
+    assert sorted(word for word in listed if "=" in word) == ["seed=0", "seed=1"]
+
+
 def test_reports_say_validation_with_its_rows(guard):
     study, random = seal(validation_size=0.2), np.random.default_rng(0)
     with study.run("noise") as run:

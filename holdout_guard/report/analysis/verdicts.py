@@ -65,8 +65,12 @@ def against_cv(summary: StudySummary, estimate: Estimate) -> Verdict:
             "which is more than chance explains.",
         )
     corrected = check.cv_score - summary.rules.oriented(check.optimism)
-    gap = f"{number(abs(check.gap))} {'worse' if check.gap > 0 else 'better'}"
-    evidence = f"The {check.metric} is {gap} {than_cv} {number(corrected)}"
+    score = corrected - summary.rules.oriented(check.gap)
+    if number(score) == number(corrected) and not check.alarm:
+        evidence = f"The {check.metric} is about the {summary.method} score of {number(corrected)}"
+    else:
+        gap = f"{number(abs(check.gap))} {'worse' if check.gap > 0 else 'better'}"
+        evidence = f"The {check.metric} is {gap} {than_cv} {number(corrected)}"
     if number(corrected) != number(check.cv_score):
         evidence += f" ({number(check.cv_score)} before allowing for picking the best)"
     if check.alarm:
@@ -77,8 +81,8 @@ def against_cv(summary: StudySummary, estimate: Estimate) -> Verdict:
     if interval and check.alarm == (interval.low <= corrected <= interval.high):
         if check.alarm:
             evidence += (
-                f" The interval includes the {summary.method} score, but this test is sharper, "
-                "since it asks only whether the score is worse."
+                f" The interval includes the {summary.method} score, but this check is sharper "
+                "than the interval, since it asks only whether the score is worse."
             )
         else:
             evidence += (
@@ -160,8 +164,8 @@ def _explained(rules: ScoringRules, estimate: Estimate, beats: Verdict) -> Verdi
         return beats
     if beats.answer:
         reason = (
-            "The interval includes the baseline's score, but this test is sharper, since it "
-            "compares the two on the same rows."
+            "The interval includes the baseline's score, but this check is sharper than the "
+            "interval, since it compares the two on the same rows."
         )
     else:
         reason = "The interval excludes the baseline's score, but that score is uncertain too"

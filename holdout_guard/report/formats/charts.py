@@ -5,15 +5,14 @@ keep their size. So one drawing serves a phone, a desktop and paper.
 """
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from holdout_guard.ledger import parameters
 from holdout_guard.ledger.records import FoldScores, ReliabilityBin, ResidualBand, TradeOff
 from holdout_guard.report.formats import phrases
+from holdout_guard.report.formats.run_settings import varied_parameters
 from holdout_guard.report.formats.score_tables import threshold
 from holdout_guard.report.model.report_data import (
     EstimateData,
@@ -35,11 +34,8 @@ _CROWDED = 60
 _MOST_CURVES = 4
 _MOST_RUNS, _MOST_UNRANKED = 20, 5
 _MOST_FOLDS, _MOST_RANKS = 25, 200
-_MOST_PARAMETERS, _LONGEST = 4, 48
 _REACH = 30
 """An axis reaches this many times the leading scores' range, so a diverged run hides no other."""
-_DESCRIBED = re.compile(r"\w#[0-9a-f]{8}")
-"""How a nested estimator is stored: its class, and a digest of its parameters."""
 Pair = tuple[float, float]
 
 
@@ -321,7 +317,7 @@ def run_plot(report: ReportData) -> RunPlot:
     near = _near(leading_scores, values)
     axis = Axis.over([*of_holdout, *near])
 
-    settings = _varied_parameters(runs)
+    settings = varied_parameters(runs)
     leading_id = report.leading_run.id if report.estimate and report.leading_run else None
     strips = []
     for run in runs:
@@ -400,38 +396,3 @@ def _spread_over(values: Sequence[float], most: int) -> list[float]:
     if len(values) <= most:
         return list(values)
     return [values[round(step * (len(values) - 1) / (most - 1))] for step in range(most)]
-
-
-def _varied_parameters(runs: list[RunData]) -> dict[int, str]:
-    """Return, by run id, a line with the parameters in which the run differs from similar runs.
-
-    Runs are similar if they have the same model and the same parameter names.
-    """
-    kinds = {run.id: (run.model, frozenset(run.params)) for run in runs}
-    seen: dict[tuple[object, str], set[str]] = defaultdict(set)
-    for run in runs:
-        for name, value in run.params.items():
-            seen[kinds[run.id], name].add(repr(value))
-    return {
-        run.id: _settings({k: v for k, v in run.params.items() if len(seen[kinds[run.id], k]) > 1})
-        for run in runs
-    }
-
-
-def _settings(params: dict[str, object]) -> str:
-    """Return up to four parameters as text, without their pipeline prefixes if that is clear."""
-    # Leave out nested estimators: their own parameters, which are listed too, say more.
-    informative = {k: v for k, v in params.items() if not _DESCRIBED.search(repr(v))} or params
-    short_names = {name.rpartition("__")[2]: value for name, value in informative.items()}
-    texts = [
-        _setting(*pair)
-        for pair in (short_names if len(short_names) == len(informative) else informative).items()
-    ]
-    more = len(texts) - _MOST_PARAMETERS
-    return ", ".join(texts[:_MOST_PARAMETERS]) + (f" and {more} more" if more > 0 else "")
-
-
-def _setting(name: str, stored: object) -> str:
-    value = parameters.restore(stored)
-    text = repr(float(f"{value:.4g}") if isinstance(value, float) else value)
-    return f"{shortened(name, _LONGEST)}={shortened(text, _LONGEST)}"

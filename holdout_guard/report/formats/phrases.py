@@ -1,7 +1,7 @@
 """The phrases and list items that several formats of a report share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from holdout_guard.ledger.records import FoldScores
@@ -71,6 +71,13 @@ def holdout_counts(holdout: HoldoutData) -> str:
         counts.append(counted(holdout.earlier_looks, "earlier look"))
     counts += [counted(holdout.replays, "replay"), counted(holdout.refusals, "refusal")]
     return f"{size}. Policy: {holdout.policy_text}. {', '.join(counts)}."
+
+
+def retirement_note(holdouts: Iterable[HoldoutData]) -> str:
+    """Explain the policy "retired" if one of the holdouts shows it, or else return nothing."""
+    if any(holdout.policy_text == "retired" for holdout in holdouts):
+        return "Retired: a later model trains on these rows, so they allow no new look."
+    return ""
 
 
 def verdict_items(report: ReportData) -> list[Item]:
@@ -178,14 +185,14 @@ def look_score(look: LookData, metric: str) -> str | None:
     return f"{score} (self-reported)" if by_the_user else score
 
 
-def ranking_cells(ranking: RankingData, run: RunData) -> RankingCells:
+def ranking_cells(ranking: RankingData, run: RunData, settings: str = "") -> RankingCells:
     cv = run.cv.get(ranking.metric)
     figures = (number(cv.mean), cv_spread(cv), str(len(cv.folds) or "")) if cv else ("", "", "")
     if cv and run.validation_rows:
         rows = str(run.validation_rows) if ranking.method == "validation" else ""
         figures = (number(cv.mean), "", rows)
     place = "-" if run.rank is None else f"{run.rank}{' ~' if run.like_winner else ''}"
-    notes = [run.remark, *(f"{name} {value:.6g}" for name, value in run.figures.items())]
+    notes = [settings, run.remark, *(f"{name} {value:.6g}" for name, value in run.figures.items())]
     return RankingCells(place, str(run.id), run.name, *figures, ", ".join(filter(None, notes)))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from holdout_guard.report import text
 from holdout_guard.report.formats import phrases
 from holdout_guard.report.formats.candidate_tables import candidate_blocks
+from holdout_guard.report.formats.run_settings import varied_within_names
 from holdout_guard.report.formats.score_tables import score_blocks
 from holdout_guard.report.model import comparison, slices
 from holdout_guard.report.model.report_data import HoldoutData, RankingData, ReportData
@@ -72,6 +73,8 @@ def _first_screen(report: ReportData) -> list[Block]:
 
 def _holdout_blocks(report: ReportData) -> list[Block]:
     page: list[Block] = [Heading("Holdouts"), holdout_table(report.holdouts.values())]
+    if note := phrases.retirement_note(report.holdouts.values()):
+        page.append(Paragraph(note))
     if others := phrases.other_stamps(report):
         page.append(Items([("Also:", stamp) for stamp in others]))
     for holdout in report.holdouts.values():
@@ -107,6 +110,7 @@ def _estimate_blocks(report: ReportData) -> list[Block]:
 def ranking_blocks(ranking: RankingData, limit: int | None = None) -> list[Block]:
     """Lay out the table of a ranking's first `limit` runs, with its notes."""
     runs = ranking.runs[:limit]
+    settings = varied_within_names(runs)
     table = TableBlock(
         (
             "rank",
@@ -116,7 +120,7 @@ def ranking_blocks(ranking: RankingData, limit: int | None = None) -> list[Block
             *(("std", "folds") if ranking.method == "CV" else ("", "rows")),
             "",
         ),
-        [phrases.ranking_cells(ranking, run) for run in runs],
+        [phrases.ranking_cells(ranking, run, settings[run.id]) for run in runs],
         flexible=(2, 6),
     )
     page: list[Block] = [Heading(f"Runs, ranked by {ranking.method} {ranking.metric}"), table]
