@@ -77,7 +77,7 @@ class Reader:
 
     def follow(self, page, *, compare=True):
         """Run a page's blocks in order, and return the variables that they define."""
-        for libraries in re.findall(r"<!-- needs: (.*?) -->", page):
+        for libraries in re.findall(r"^<!-- needs: (.*?) -->", page, re.MULTILINE):
             for library in libraries.split(", "):
                 pytest.importorskip(library)
         self.names = {"__name__": "__main__"}

@@ -39,7 +39,7 @@ def test_the_first_page_and_the_sites_menu_list_every_page():
 @every_page
 def test_the_examples_print_what_the_page_says(path, reader):
     page = path.read_text(encoding="utf-8")
-    if own_test := re.search(r"<!-- run by (\S+) -->", page):
+    if own_test := re.search(r"^<!-- run by (\S+) -->", page, re.MULTILINE):
         assert path.name in (ROOT / own_test[1]).read_text(encoding="utf-8")
     else:
         reader.follow(page)

@@ -12,13 +12,13 @@ import griffe
 import numpy as np
 import pandas as pd
 import pytest
-import uvicorn
 
 import holdout_guard as hg
 from docs import generate_reference
 from holdout_guard.cli.main import COMMANDS_BY_JOB, main
 from holdout_guard.report.analysis.findings import SEVERITIES
 from tests.docs.pages import read
+from tests.processes import started_python
 
 SCRIPT = """
 from sklearn.datasets import load_wine
@@ -137,12 +137,15 @@ def example_files(guard):
 
 @pytest.mark.usefixtures("example_files")
 @pytest.mark.parametrize("job", COMMANDS_BY_JOB)
-def test_the_commands_examples_run(job, reader, monkeypatch):
-    # The server starts and opens a free port, but then waits for no request.
-    monkeypatch.setattr(uvicorn.Server, "run", lambda *_: None)
+def test_the_commands_examples_run(job, reader):
     for command in with_subcommands(COMMANDS_BY_JOB[job]):
         for line in examples_of(command):
-            assert reader.run_command(line.replace("--port 8600", "--port 0"))
+            if command.name == "serve":
+                arguments = line.replace("--port 8600", "--port 0").split()[1:]
+                with started_python("-m", "holdout_guard", *arguments) as server:
+                    assert server.first_line().startswith("Serving at http://127.0.0.1:")
+            else:
+                assert reader.run_command(line)
 
 
 def test_the_json_page_names_every_key_of_its_examples_report(reader):
