@@ -37,7 +37,7 @@ def stated(
             if known_direction(metric) is (not greater):
                 better = "lower" if greater else "greater"
                 raise BadInput(
-                    f"A {better} {metric} is better, and that cannot be turned round. Leave out "
+                    f"A {better} {metric} is better, and that cannot be changed. Leave out "
                     "the flag, or give it the name of another metric."
                 )
             directions[metric] = greater

@@ -175,7 +175,7 @@ def test_attached_tables_past_a_limit_or_cut_short_are_refused(served, monkeypat
         assert send(length=2000).status == 429
         patch.setattr(messages, "MOST_BYTES_WITH_TABLES", 1000)
         study = served.load("ada")
-        with pytest.raises(hg.BadInput, match="a server takes 1,000"):
+        with pytest.raises(hg.BadInput, match="a server takes at most 1,000"):
             study.test.score(proba=guess(study.test.features()))
     assert owner.test.looks == 0
     assert send(body(0)).status == 200
