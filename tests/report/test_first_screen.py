@@ -146,3 +146,14 @@ def test_a_prompt_is_not_told_to_be_refitted():
         run.score(list(study.train[1]))
     study.test.score(list(right_answers[study.test.features()["ask"]]), run="terse")
     assert study.report().to_dict()["next_step"] == "Quote the estimate with its stamp."
+
+
+def test_a_constant_that_was_chosen_in_hindsight_is_explained():
+    rows = people().assign(y=lambda rows: rows.a + 100 * (rows.id >= 400))
+    study = seal(rows[:400], test_data=rows[400:])
+    study.test.score(np.random.default_rng(0).normal(95, 1, study.test.rows))
+    report = study.report()
+    assert report.to_dict()["estimate"]["baseline"]["score"] == pytest.approx(
+        rows.y[400:].std(ddof=0)
+    )
+    assert "the best one in hindsight for the scored rows" in flat(report)

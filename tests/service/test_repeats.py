@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
 import holdout_guard as hg
@@ -121,3 +122,12 @@ def test_the_mean_of_seeds_is_compared_with_one_cross_validation_of_their_model(
     study.run("trees").cross_validate(ExtraTreesClassifier(3, random_state=0))
     study.test.evaluate_repeats(seeds(study), run="trees")
     assert "than the CV score of" in " ".join(str(study.report()).split())
+
+
+def test_seeds_that_were_validated_are_not_advised_to_be_validated():
+    study = seal(validation_size=0.2)
+    models = [SGDClassifier(random_state=seed) for seed in (0, 1)]
+    for model in models:
+        study.run("sgd").validate(model.fit(*study.train))
+    study.test.evaluate_repeats(models, run="sgd")
+    assert "every repeat was fitted on study.train alone" in " ".join(str(study.report()).split())

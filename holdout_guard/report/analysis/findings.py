@@ -489,6 +489,8 @@ def _fit_unchecked(summary: StudySummary) -> str | None:
             f"Its score is {number(-check.gap)} better than its {summary.method} score, which is "
             "near the limit of chance. Make sure that it was fitted on study.train alone."
         )
+    elif summary.is_mean_of_other_seeds(estimate.look):
+        evidence = "Make sure that every repeat was fitted on study.train alone."
     return (
         f'The model of "{summary.run_name(estimate.look)}" does not tell how many rows it was '
         f"fitted on, so a fit on sealed rows could go unnoticed. {evidence}"

@@ -73,4 +73,10 @@ def gain(summary: StudySummary, estimate: Estimate) -> str | None:
     if number(estimate.score) == number(baseline.score):
         return f"The score is about that of {name}."
     comparison = f"{number(abs(lead))} {'better' if lead > 0 else 'worse'}"
-    return f"The score is {comparison} than {name}, which gets {number(baseline.score)}."
+    sentence = f"The score is {comparison} than {name}, which gets {number(baseline.score)}."
+    if lead < 0 and not baseline.name and summary.task == "regression":
+        return (
+            f"{sentence} Two constants are tried: the best one for the training rows, and the "
+            "best one in hindsight for the scored rows."
+        )
+    return sentence
