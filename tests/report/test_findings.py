@@ -98,7 +98,7 @@ def test_the_cv_check_prints_the_gap_that_would_have_triggered_it():
     pooled = (0.82 * 800 + 160) / 1000
     trigger = (1 / 800 + 1 / 200) / 2 + 1.645 * np.sqrt(pooled * (1 - pooled) * (2 / 800 + 1 / 200))
     assert (
-        f"0.020 worse than the CV score of 0.820. Chance could make it up to {trigger:.3f} worse"
+        f"0.020 worse than the CV score of 0.820. A score up to {trigger:.3f} worse"
         in study.report().to_markdown()
     )
 

@@ -114,7 +114,7 @@ def test_the_mean_of_seeds_is_not_compared_with_the_last_seed(method):
     study.test.evaluate_repeats(models, run="trees")
     text = " ".join(str(study.report()).split())
     assert "The estimate is the mean of 3 repeats, but the run's" in text
-    assert "Chance could make it" not in text
+    assert "would be within chance" not in text
 
 
 def test_the_mean_of_seeds_is_compared_with_one_cross_validation_of_their_model():

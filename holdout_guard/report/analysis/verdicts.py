@@ -76,7 +76,7 @@ def against_cv(summary: StudySummary, estimate: Estimate) -> Verdict:
     if check.alarm:
         evidence += ", which is more than chance explains."
     else:
-        evidence += f". Chance could make it up to {number(check.threshold)} worse."
+        evidence += f". A score up to {number(check.threshold)} worse would be within chance."
     interval = estimate.scores.interval if check.metric == summary.rules.metric else None
     if interval and check.alarm == (interval.low <= corrected <= interval.high):
         if check.alarm:
