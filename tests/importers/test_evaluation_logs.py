@@ -67,6 +67,17 @@ def main_scores(study):
     return [round(next(iter(look["metrics"].values())), 3) for look in report(study)["looks"]]
 
 
+def test_the_best_of_one_prompts_runs_comes_with_its_other_scores(imported, guard):
+    for name, right in {"a": range(30), "b": range(10)}.items():
+        log = inspect_log(name, right)
+        log["eval"]["model"] = "small"
+        save(f"{name}.json", log)
+    imported()
+    assert "ran 2 times, with scores from 0.250 to 0.750" in " ".join(
+        guard("report").stdout.split()
+    )
+
+
 def test_candidates_are_ranked_compared_and_corrected(imported, guard):
     for name, right in {"a": range(30), "b": range(2, 31), "c": range(5)}.items():
         save(f"{name}.json", inspect_log(name, right, task=f"task-{name}"))
@@ -84,7 +95,8 @@ def test_candidates_are_ranked_compared_and_corrected(imported, guard):
         guard("report", "-o", f"report.{suffix}")
         guard("verify", f"report.{suffix}")
     for text in (guard("report").stdout, guard("audit").stdout, Path("report.html").read_text()):
-        assert [word for word in ("CV", "refit", "hunter2", "successor") if word in text] == []
+        prose = text.partition("Holdout Guard signature")[0]  # A signature has random letters.
+        assert [word for word in ("CV", "refit", "hunter2", "successor") if word in prose] == []
 
 
 def test_a_trial_on_few_questions_counts_in_part_and_cannot_win(imported):

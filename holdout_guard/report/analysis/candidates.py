@@ -85,6 +85,13 @@ def _on_the_best(
             f"Corrected for picking the best, that is {number(corrected)}. No correction allows "
             "for prompts that were written after reading earlier scores."
         )
+    own = [each.score for each in ranked if each.name == best.name and each.score is not None]
+    if len(own) > 1:
+        sentences.append(
+            f"The best candidate's prompt and model ran {len(own)} times, with scores from "
+            f"{number(min(own))} to {number(max(own))}. Unless other settings differed, quote all "
+            "of those scores instead."
+        )
     if paired := [each.against_best for each in rivals if each.against_best]:
         alike = sum(not each.told_apart for each in paired)
         if alike:
