@@ -76,7 +76,7 @@ def gain(summary: StudySummary, estimate: Estimate) -> str | None:
     sentence = f"The score is {comparison} than {name}, which gets {number(baseline.score)}."
     if lead < 0 and not baseline.name and summary.task == "regression":
         return (
-            f"{sentence} Two constants are tried: the best one for the training rows, and the "
-            "best one in hindsight for the scored rows."
+            f"{sentence} A model must beat two constants: the best one for the training rows, and "
+            "the best one in hindsight for the scored rows."
         )
     return sentence
