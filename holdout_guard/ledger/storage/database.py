@@ -13,7 +13,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from contextvars import ContextVar
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -197,20 +196,6 @@ class Database(ABC):
         """Return the `LedgerError` that describes a driver's error to the user."""
 
 
-_uri_to_open: ContextVar[str] = ContextVar("uri_to_open")
-"""The file that the SQLite engine opens next in this thread."""
-
-
-@functools.cache
-def _sqlite_engine() -> Engine:
-    """Return the one engine for all files, so that each statement is compiled once in a process."""
-    from sqlalchemy import NullPool, create_engine
-
-    return create_engine(
-        "sqlite://", creator=lambda: _sqlite_connection(_uri_to_open.get()), poolclass=NullPool
-    )
-
-
 class _SqliteConnection(sqlite3.Connection):
     """A connection that closes its cursors with it.
 
@@ -276,9 +261,15 @@ class _Sqlite(Database):
         except sqlite3.Error as error:
             raise self._explain(error) from None
 
+    @functools.cached_property
+    def _engine(self) -> Engine:
+        from sqlalchemy import NullPool, create_engine
+
+        connect = functools.partial(_sqlite_connection, self._uri)
+        return create_engine("sqlite://", creator=connect, poolclass=NullPool)
+
     def _connect(self) -> Connection:
-        _uri_to_open.set(self._uri)
-        connection = _sqlite_engine().connect()
+        connection = self._engine.connect()
         self._keep_new_file_private()
         return connection
 
