@@ -17,6 +17,7 @@ from tests.stores import Store, in_new_schema
 def pytest_configure():
     """Settings that the workers and every process that a test starts inherit."""
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("KERAS_BACKEND", "torch")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.pop("CI", None)  # For fixtures of a wider scope than `project`.
     if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 2**31:

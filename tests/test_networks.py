@@ -1,7 +1,6 @@
 """Networks of PyTorch, Keras, Lightning and transformers, passed to `evaluate` as they are."""
 
 import copy
-import os
 
 import numpy as np
 import pandas as pd
@@ -139,7 +138,6 @@ def test_a_checkpoint_that_validation_chose_is_not_chosen_on_test():
 
 @pytest.mark.parametrize("activation", [None, "sigmoid", "tanh"])
 def test_a_keras_model_says_what_it_gives(activation):
-    os.environ.setdefault("KERAS_BACKEND", "torch")
     keras, study = pytest.importorskip("keras"), seal(metric="log_loss")
     inputs = keras.Input((3,))
     model = keras.Model(inputs, keras.layers.Dense(1, activation)(inputs))

@@ -1,7 +1,6 @@
 """The pages on networks take one look however often they run, and agree with a computation here."""
 
 import hashlib
-import os
 import re
 import shutil
 from pathlib import Path
@@ -118,7 +117,6 @@ def test_the_image_page_adapts_to_each_layout_that_it_lists(layout, place, reade
 
 @pytest.mark.parametrize("name", ["keras.md", "lightning.md"])
 def test_a_model_of_another_framework(name, reader):
-    os.environ.setdefault("KERAS_BACKEND", "torch")
     names = follow_twice(reader, read(f"how-to/{name}"))
     digits, X = names["digits"], names["study"].test.features()
     label_of = {row.tobytes(): y for row, y in zip(digits.data / 16, digits.target, strict=True)}

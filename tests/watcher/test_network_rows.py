@@ -1,7 +1,6 @@
 """Which of a network's passes are looks: not training rows or folds, but also parts of a set."""
 
 import copy
-import os
 
 import numpy as np
 import pytest
@@ -47,7 +46,6 @@ class Noisy(torch.utils.data.Dataset):
 
 
 def import_keras():
-    os.environ.setdefault("KERAS_BACKEND", "torch")
     return pytest.importorskip("keras")
 
 

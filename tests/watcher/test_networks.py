@@ -1,7 +1,6 @@
 """Watched deep learning: one evaluation of one set of weights is one look."""
 
 import copy
-import os
 
 import numpy as np
 import pytest
@@ -130,7 +129,6 @@ def test_a_metric_after_a_networks_evaluation_of_a_split_is_the_same_look(in_bat
 
 @pytest.mark.parametrize("use", ["print", "keep", "validation_split", "validation_data"])
 def test_keras(use):
-    os.environ.setdefault("KERAS_BACKEND", "torch")
     keras = pytest.importorskip("keras")
     (X_test, y_test), validation = rows(40, 1), rows(30, 2)
     options = {
